@@ -1,0 +1,44 @@
+from vlmshield.v1 import image_pb2 as _image_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class MeasureImageRequest(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class MeasureImageResponse(_message.Message):
+    __slots__ = ("pixels", "pages")
+    PIXELS_FIELD_NUMBER: _ClassVar[int]
+    PAGES_FIELD_NUMBER: _ClassVar[int]
+    pixels: int
+    pages: int
+    def __init__(self, pixels: _Optional[int] = ..., pages: _Optional[int] = ...) -> None: ...
+
+class PurifyImageRequest(_message.Message):
+    __slots__ = ("data", "strength", "doubtful_message", "skip_words")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    STRENGTH_FIELD_NUMBER: _ClassVar[int]
+    DOUBTFUL_MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    SKIP_WORDS_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    strength: _image_pb2.Strength
+    doubtful_message: bool
+    skip_words: bool
+    def __init__(self, data: _Optional[bytes] = ..., strength: _Optional[_Union[_image_pb2.Strength, str]] = ..., doubtful_message: _Optional[bool] = ..., skip_words: _Optional[bool] = ...) -> None: ...
+
+class PurifyImageResponse(_message.Message):
+    __slots__ = ("pages", "denoiser_version", "reader_version")
+    PAGES_FIELD_NUMBER: _ClassVar[int]
+    DENOISER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    READER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    pages: _containers.RepeatedCompositeFieldContainer[_image_pb2.PurifiedImage]
+    denoiser_version: str
+    reader_version: str
+    def __init__(self, pages: _Optional[_Iterable[_Union[_image_pb2.PurifiedImage, _Mapping]]] = ..., denoiser_version: _Optional[str] = ..., reader_version: _Optional[str] = ...) -> None: ...

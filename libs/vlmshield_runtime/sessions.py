@@ -1,0 +1,25 @@
+"""ONNX Runtime sessions that share the machine's cores."""
+
+from pathlib import Path
+
+import onnxruntime
+
+from vlmshield.errors import SetupError
+from vlmshield_runtime.workers import usable_cores
+
+# Our models are too small to gain from more, and further cores serve other requests.
+_MAX_THREADS_PER_CALL = 4
+
+
+def open_session(path: Path, *, threads: int | None = None, arena: bool = True) -> onnxruntime.InferenceSession:
+    """Load a model. Without `arena`, memory for large inputs is given back after each call."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or min(usable_cores(), _MAX_THREADS_PER_CALL)
+    options.enable_cpu_mem_arena = arena
+    options.log_severity_level = 3
+    # Threads that spin on after a call take the cores from the next stage's model.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        raise SetupError(f"the model {path} is missing or damaged: {error}") from error
