@@ -1,0 +1,30 @@
+"""Binds the text purifier to its proto service."""
+
+from vlmshield.errors import SetupError
+from vlmshield.v1 import text_purifier_pb2
+from vlmshield_runtime.endpoint import Endpoint
+from vlmshield_runtime.workers import Workers
+from vlmshield_text_purifier import gibberish, normalize
+from vlmshield_text_purifier.purifier import TextPurifier
+
+SERVICE = text_purifier_pb2.DESCRIPTOR.services_by_name["TextPurifierService"]
+
+# Reaches every table that is built on first use.
+_WARM_UP = "ｗａｒｍ uр thе tаbles: qeaw siht sdrow esrever ]( {{ now"
+
+
+async def start(workers: Workers) -> Endpoint:
+    """Load the tables, so that no request waits for them, and return the service."""
+    await workers.run(_warm_up, job_ms=0)
+    purifier = TextPurifier(workers)
+    return Endpoint(SERVICE, Normalize=purifier.normalize, FindGibberish=purifier.find_gibberish)
+
+
+def _warm_up() -> None:
+    try:
+        normalize.find_edits(_WARM_UP)
+        gibberish.find_gibberish(_WARM_UP)
+    except OSError as error:
+        raise SetupError(
+            f"the text purifier cannot read {error.filename}; install it again"
+        ) from error
