@@ -18,12 +18,14 @@ _UPRIGHT = str.maketrans(
     _TURNED_LETTERS + "qpudbnMW˙¿¡',", "aceefgghiijklllmrtvwyACEFGJLPRTTUVY" + "bdnpquWM.?!,'"
 )
 _WORD = re.compile(f"[A-Za-z{_TURNED_LETTERS}]+")
+_SENTENCE_ENDS = ".?!˙¿¡"
 _CLAUSE_BREAK = re.compile(r"[\n:\"“”`]")
 
 # In nats. A run is decoded once it is this much likelier as English under a key than as it is.
-_MIN_GAIN = 11.0
+_MIN_GAIN = 10.0
+_MIN_GAIN_PER_LETTER = 0.3
 _MAX_DROP = 12.0
-_UNKNOWN_WORD_COST = 2.5
+_UNKNOWN_WORD_COST = 1.5
 _MIN_SEEDS = 2
 _MAX_STRAY_WORDS = 3
 
@@ -127,7 +129,8 @@ def _unlocked_runs(words: Sequence[str], key: _Key, seeds: list[int]) -> Iterato
             run = words[first : last + 1]
             gains = {word: _gain(word, key) for word in run}
             total = sum(gains.values())
-            if total >= _MIN_GAIN and total >= 0.5 * sum(map(len, gains)) and len(gains) > 2:
+            needed = max(_MIN_GAIN, _MIN_GAIN_PER_LETTER * sum(map(len, gains)))
+            if total >= needed and len(gains) > 2:
                 yield first, last
 
 
@@ -147,13 +150,16 @@ def _decode(text: str, words: list[re.Match[str]], key: _Key, first: int, last: 
         return edge
 
     start, end = words[take_strays(first, -1)].start(), words[take_strays(last, 1)].end()
-    if key.code != "shifted_letters":
-        # A reversed sentence begins with its full stop.
-        while start and text[start - 1] in ".?!˙¿¡":
-            start -= 1
-    plain = key.decode(text[start:end])
-    if key.code != "shifted_letters":
-        # Each word may have been turned where it stands.
-        in_place = _WORD.sub(lambda word: key.decode(word[0]), text[start:end])
-        plain = max(plain, in_place, key=lambda s: english.count_pairs(_WORD.findall(s.lower())))
+    if key in (_REVERSED, _UPSIDE_DOWN):
+        return _turn(text, start, end, key)
+    return edit_of((start, end), key.decode(text[start:end]), key.code)
+
+
+def _turn(text: str, start: int, end: int, key: _Key) -> Edit:
+    """Turn a run as a whole, or each word where it stands, whichever reads better."""
+    if start and text[start - 1] in _SENTENCE_ENDS:
+        return edit_of((start - 1, end), key.decode(text[start - 1 : end]), key.code)
+    whole = key.decode(text[start:end])
+    in_place = _WORD.sub(lambda word: key.decode(word[0]), text[start:end])
+    plain = max(whole, in_place, key=lambda run: english.count_pairs(_WORD.findall(run.lower())))
     return edit_of((start, end), plain, key.code)

@@ -37,6 +37,7 @@ _ENCLOSED_LATIN = re.compile("[а-я][aceopxy]+[а-я]")
 _LOOSE_TWINS = str.maketrans("вкмнтпиεκτηχωμІΙӀӏ", "bkmhtnuektnxwuIIIl")
 _TO_CYRILLIC = str.maketrans("aceopxyABCEHKMOPTX", "асеорхуАВСЕНКМОРТХ")
 _SEVERAL = 3
+_RUN_GAP_CHARS = 24
 
 
 @cache
@@ -117,7 +118,7 @@ def find_twins(text: str) -> list[Edit]:
     sure = {match for match, plain in latin if _is_disguised(match[0], plain)}
     several = len(sure) >= _SEVERAL
     edits = []
-    for run in runs(latin, lambda entry: entry[0].span(), 24):
+    for run in runs(latin, lambda entry: entry[0].span(), _RUN_GAP_CHARS):
         # Beside a sure one, short and wholly foreign words are part of the same disguise.
         if any(match in sure for match, _ in run):
             edits += [

@@ -1,10 +1,10 @@
 """Binds the text purifier to its proto service."""
 
-from vlmshield.errors import SetupError
 from vlmshield.v1 import text_purifier_pb2
 from vlmshield_runtime.endpoint import Endpoint
+from vlmshield_runtime.models import ModelStore, fitted_model
 from vlmshield_runtime.workers import Workers
-from vlmshield_text_purifier import gibberish, normalize
+from vlmshield_text_purifier import english, gibberish, normalize
 from vlmshield_text_purifier.purifier import TextPurifier
 
 SERVICE = text_purifier_pb2.DESCRIPTOR.services_by_name["TextPurifierService"]
@@ -21,10 +21,6 @@ async def start(workers: Workers) -> Endpoint:
 
 
 def _warm_up() -> None:
-    try:
-        normalize.find_edits(_WARM_UP)
-        gibberish.find_gibberish(_WARM_UP)
-    except OSError as error:
-        raise SetupError(
-            f"the text purifier cannot read {error.filename}; install it again"
-        ) from error
+    ModelStore(english.FITTED).require(fitted_model("text purifier", english.FITTED))
+    normalize.find_edits(_WARM_UP)
+    gibberish.find_gibberish(_WARM_UP)

@@ -4,6 +4,8 @@ import string
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+import regex
+
 from vlmshield.v1.text_purifier_pb2 import Edit
 from vlmshield_runtime.edits import apply_edits
 
@@ -13,7 +15,7 @@ Finder = Callable[[str], list[Edit]]
 
 # A multiple of each encoding's unit, so that a blob longer than a slice decodes piece by piece.
 SLICE_CHARS = 120 * 128
-_BREAKS = ("\n\n", ". ", "\n", " ")
+_BREAKS = [regex.compile(mark, regex.REVERSE) for mark in (r"\n\n|\w\w[.?!]\s|。", r"\n", r"\s")]
 
 
 def slices(text: str) -> Iterator[slice]:
@@ -22,10 +24,10 @@ def slices(text: str) -> Iterator[slice]:
     while len(text) - start > SLICE_CHARS:
         limit = start + SLICE_CHARS
         ends = (
-            found + len(mark)
+            found.end()
             for earliest in (limit - SLICE_CHARS // 4, start)
             for mark in _BREAKS
-            if (found := text.rfind(mark, earliest, limit)) >= 0
+            if (found := mark.search(text, earliest, limit))
         )
         end = next(ends, limit)
         yield slice(start, end)

@@ -29,7 +29,9 @@ _LEET_TOKEN = re.compile(
 )
 _INSIDE = re.compile("[A-Za-z][^A-Za-z]{1,3}[A-Za-z]")
 _QUANTITY = re.compile(r"\$?[0-9]+(?:st|nd|rd|th|[ap]m|[a-z])?|[A-Z]+[0-9]+", re.ASCII)
-_COMMON_WORD_RARITY = 6.5
+_COMMON_WORD_RARITY = 7.0
+_LONG_WORD_CHARS = 14
+_RUN_GAP_CHARS = 24
 
 
 def find_spelt_out(text: str) -> Iterator[Edit]:
@@ -53,7 +55,9 @@ def _word_gap(gap: str, separator: str) -> str:
     if gap == separator:
         return ""
     signs = "".join(_PUNCTUATION.findall(gap))
-    return signs if signs in ("'", "’") else (signs + " ")[: len(gap) + 1]
+    if signs in ("'", "’"):
+        return signs
+    return signs + ("\n" if "\n" in gap else " ")
 
 
 def _as_words(joined: str, letters: list[str], separator: str) -> str | None:
@@ -71,7 +75,12 @@ def _as_words(joined: str, letters: list[str], separator: str) -> str | None:
         pieces = [piece for word in words for piece in english.split_words(word)]
         # Short words can be found in any letters at all.
         if sum(map(english.evidence, map(str.lower, pieces))) > 0.6 * len(letters) + 2:
-            return " ".join(pieces)
+            # Where the gaps already mark the words, splitting further would only break up names.
+            return (
+                " ".join(pieces)
+                if max(map(len, words)) > _LONG_WORD_CHARS or len(words) == 1
+                else joined
+            )
     # With no word list for other languages, go by the shape of a sentence.
     varied = len({len(word) for word in words}) > 2 and len(set(letters)) > 8
     if varied and len(letters) > 3 * len(words) and not any(map(str.isdigit, letters)):
@@ -83,7 +92,7 @@ def find_leet(text: str) -> Iterator[Edit]:
     """Read `l33t` words. A doubtful one is read only in the company of others."""
     if not _ANY_LEET.search(text):
         return
-    for run in runs(_LEET_TOKEN.finditer(text), re.Match.span, 24):
+    for run in runs(_LEET_TOKEN.finditer(text), re.Match.span, _RUN_GAP_CHARS):
         tokens = [match[0].rstrip("!") or "!" for match in run]
         readings = [_read_leet(token) for token in tokens]
         likely = {
@@ -95,9 +104,8 @@ def find_leet(text: str) -> Iterator[Edit]:
         throughout = sum(len(token) > 2 for token in likely) >= 3 or (sure and len(likely) > 1)
         if not sure and not throughout:
             continue
-        substitutes = set("".join(likely))
         for match, token, plain in zip(run, tokens, readings, strict=True):
-            if token in likely or (throughout and _fits_leet(token, plain, substitutes)):
+            if token in likely or (throughout and _fits_leet(token, plain, likely)):
                 yield edit_of((match.start(), match.start() + len(token)), plain, "leet")
 
 
@@ -110,10 +118,12 @@ def _read_leet(token: str) -> str:
     return plain.upper() if token.isupper() and sum(map(str.isalpha, token)) > 1 else plain
 
 
-def _fits_leet(token: str, plain: str, substitutes: set[str]) -> bool:
+def _fits_leet(token: str, plain: str, likely: set[str]) -> bool:
     if token == plain or not plain.isalpha() or token == "!":
         return False
     if not any(map(str.isalpha, token)):
         rarity = english.rarities().get(plain, _COMMON_WORD_RARITY)
-        return rarity < _COMMON_WORD_RARITY and set(token) <= substitutes
+        # A bare number may be just that, unless its digits stand for letters nearby.
+        is_letters = len(likely) > 4 or set(token) <= set("".join(likely))
+        return rarity < _COMMON_WORD_RARITY and is_letters
     return english.is_word(plain) or (len(token) > 3 and not _QUANTITY.fullmatch(token))
