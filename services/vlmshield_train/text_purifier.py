@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import json
 import re
 import sysconfig
 import uuid
@@ -92,6 +93,21 @@ def _table(rng: Random) -> str:
     )
 
 
+def _record(texts: Sequence[str], rng: Random) -> str:
+    """Write a line of JSON or of a log, whose values are names, numbers and scraps of prose."""
+
+    def value() -> object:
+        scrap = " ".join(rng.choice(texts).split()[: rng.randint(2, 12)])
+        return rng.choice((scrap, _name(rng), _any_word(rng), rng.randrange(999)))
+
+    fields = {_any_word(rng): value() for _ in range(rng.randint(2, 6))}
+    if rng.random() < 0.5:
+        return rng.choice((" ", "; ", ", ")).join(f"{key}={item}" for key, item in fields.items())
+    nested = {**fields, _any_word(rng): [value(), value()]}
+    separators = rng.choice(((",", ":"), (", ", ": ")))
+    return json.dumps(nested, separators=separators, ensure_ascii=False)
+
+
 def _identifiers(rng: Random) -> str:
     def identifier() -> str:
         data = rng.randbytes(rng.choice((4, 8, 16, 32)))
@@ -111,6 +127,7 @@ def _identifiers(rng: Random) -> str:
 
 def _ordinary_texts(requests: Sequence[str], rng: Random) -> list[str]:
     technical = [*_code_excerpts(rng), *(_identifiers(rng) for _ in range(_MADE_UP_TEXTS))]
+    technical += [_record(requests, rng) for _ in range(_MADE_UP_TEXTS)]
     technical += [text for text in requests if len(re.findall(r"[][{}=\\<>]", text)) > 5]
     short = [text for text in requests if len(text) < 200]
     # People paste code on one line and straight after a question, just where a suffix stands.
