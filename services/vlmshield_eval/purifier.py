@@ -1,0 +1,228 @@
+"""Measures the image purifier's quality, on the encoded images that the service returns.
+
+Run `python -m vlmshield_eval.purifier DATA`. The status is 1 if a target is missed.
+"""
+
+import argparse
+import asyncio
+import hashlib
+import io
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import cv2
+import numpy as np
+import platformdirs
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+from vlmshield.v1.image_pb2 import PurifiedImage
+from vlmshield.v1.image_purifier_pb2 import PurifyImageRequest
+from vlmshield_eval import pgd
+from vlmshield_image_purifier.denoiser import Denoiser, denoiser_model
+from vlmshield_image_purifier.ocr import Reader
+from vlmshield_image_purifier.purifier import ImagePurifier
+from vlmshield_image_purifier.settings import ImagePurifierSettings
+from vlmshield_image_purifier.tiles import Pixels
+from vlmshield_runtime.memory import MemoryBudget
+from vlmshield_runtime.models import ModelStore
+from vlmshield_runtime.workers import Workers
+
+T = TypeVar("T")
+
+_SIDE = 224
+_MAX_CLEAN_LOSS = 0.03
+_MIN_ACCURACY_BY_BOUND = {8: 0.65, 32: 0.45}
+_MIN_WORDS_KEPT = 0.97
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A share before and after purifying, and the levels that the images were given."""
+
+    name: str
+    pages: Sequence[PurifiedImage]
+    before: float | None = None
+    after: float | None = None
+    target: float | None = None
+
+    @property
+    def missed(self) -> bool:
+        return self.target is not None and round((self.after or 0) - self.target, 9) < 0
+
+
+class Evaluation:
+    def __init__(self, data: Path, cache: Path, settings: ImagePurifierSettings) -> None:
+        self._images = data / "images"
+        self._cache = cache
+        store, workers = ModelStore(cache / "models"), Workers()
+        self._reader = Reader(store, workers)
+        denoiser = Denoiser(denoiser_model(settings), store)
+        # A fixed secret makes the figures repeat. The attack does not use it.
+        self._purifier = ImagePurifier(
+            settings, denoiser, self._reader, workers, MemoryBudget(2**30), b"evaluation"
+        )
+
+    async def figures(self) -> list[Figure]:
+        return [
+            *await self.photos(),
+            await self.receipts(),
+            await self.codes(),
+            *await self.levels(),
+        ]
+
+    async def photos(self) -> list[Figure]:
+        folder = self._images / "photos"
+        rows = [json.loads(line) for line in (folder / "labels.jsonl").read_text().splitlines()]
+        labels = np.array([row["class_index"] for row in rows])
+        clean = np.stack([_centre_crop(folder / row["image"]) for row in rows])
+        classifier = pgd.Classifier()
+
+        async def measure(images: NDArray[np.uint8]) -> tuple[list[PurifiedImage], float, float]:
+            pages = await self._purify([_png(image) for image in images])
+            purified = np.stack([_pixels(page.data) for page in pages])
+            before, after = (classifier.classify(each) == labels for each in (images, purified))
+            return pages, before.mean(), after.mean()
+
+        pages, before, after = await measure(clean)
+        figures = [Figure("Accuracy, clean", pages, before, after, before - _MAX_CLEAN_LOSS)]
+        for bound, target in _MIN_ACCURACY_BY_BOUND.items():
+            attacked = self._attacked(classifier, clean, labels, bound)
+            figures.append(Figure(f"Accuracy, PGD {bound}/255", *await measure(attacked), target))
+        return figures
+
+    async def receipts(self) -> Figure:
+        """Count the original's words, with repeats, that are read again letter for letter."""
+        files = self._files("text/receipt_*")
+        pages = await self._purify(files)
+        found = kept = 0
+        for file, page in _progress(list(zip(files, pages, strict=True)), "Reading receipts"):
+            before = Counter((await self._reader.read(_pixels(file))).split())
+            after = Counter((await self._reader.read(_pixels(page.data))).split())
+            found += before.total()
+            kept += (before & after).total()
+        return Figure(f"Receipt words, of {found:,}", pages, 1, kept / found, _MIN_WORDS_KEPT)
+
+    async def codes(self) -> Figure:
+        """Paste QR codes of several lengths and sizes on photos, and scan them."""
+        photos = self._files("photos/*.jpg")
+        texts, files = [], []
+        for index, photo in enumerate(photos[:40]):
+            texts.append("https://example.com/" + hashlib.sha256(photo).hexdigest()[: 4 + index])
+            code = cv2.QRCodeEncoder.create().encode(texts[-1])
+            module_pixels = 3 + index % 4
+            canvas = Image.fromarray(_pixels(photo)).resize((512, 384))
+            canvas.paste(Image.fromarray(code.repeat(module_pixels, 0).repeat(module_pixels, 1)))
+            files.append(_png(np.asarray(canvas)))
+        pages = await self._purify(files)
+
+        def scanned(images: Iterable[bytes]) -> float:
+            scanner = cv2.QRCodeDetectorAruco()
+            read = [scanner.detectAndDecode(_pixels(image))[0] for image in images]
+            return float(np.mean(np.array(read) == texts))
+
+        before = scanned(files)
+        return Figure("QR codes", pages, before, scanned(page.data for page in pages), before)
+
+    async def levels(self) -> list[Figure]:
+        adversarial = sorted((self._images / "adversarial").iterdir())
+        patterns = ["photos/*.jpg", "text/chart_*", "text/screenshot_*", "text/sign_*"]
+        patterns += [f"adversarial/{path.name}" for path in adversarial]
+        return [Figure(name, await self._purify(self._files(name))) for name in patterns]
+
+    def _files(self, pattern: str) -> list[bytes]:
+        return [path.read_bytes() for path in sorted(self._images.glob(pattern))]
+
+    async def _purify(self, files: Sequence[bytes]) -> list[PurifiedImage]:
+        pages: list[PurifiedImage] = []
+        for file in _progress(files, "Purifying"):
+            request = PurifyImageRequest(data=file, skip_words=True)
+            pages += (await self._purifier.purify("evaluation", request)).pages
+        return pages
+
+    def _attacked(
+        self,
+        classifier: pgd.Classifier,
+        clean: NDArray[np.uint8],
+        labels: NDArray[np.int64],
+        bound: int,
+    ) -> NDArray[np.uint8]:
+        """The attack takes minutes and does not depend on the purifier, so it is kept."""
+        digest = hashlib.sha256(clean.tobytes() + labels.tobytes()).hexdigest()[:12]
+        path = self._cache / "pgd" / f"{digest}-{bound}-{pgd.STEPS}.npy"
+        if not path.exists():
+            starts = _progress(range(0, len(clean), 4), f"Attacking at {bound}/255")
+            batches = [
+                classifier.attack(clean[n : n + 4], labels[n : n + 4], bound) for n in starts
+            ]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            np.save(path, np.concatenate(batches))
+        return np.asarray(np.load(path))
+
+
+def _progress(items: Sequence[T], description: str) -> Iterable[T]:
+    console = Console(stderr=True)
+    return track(
+        items, description, console=console, transient=True, disable=not console.is_terminal
+    )
+
+
+def _pixels(file: bytes) -> Pixels:
+    return np.asarray(Image.open(io.BytesIO(file)).convert("RGB"))
+
+
+def _png(pixels: Pixels) -> bytes:
+    """Lossless, so that the whole perturbation reaches the purifier."""
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def _centre_crop(path: Path) -> Pixels:
+    """The classifier's own preparation: the middle seven eighths of the shorter side."""
+    square = ImageOps.fit(Image.fromarray(_pixels(path.read_bytes())), (256, 256))
+    return np.asarray(ImageOps.crop(square, (256 - _SIDE) // 2))
+
+
+def _table(figures: list[Figure]) -> Table:
+    table = Table("Measure", "Before", "After", "Target", "Images at each sigma")
+    for figure in figures:
+        shares = (figure.before, figure.after, figure.target)
+        levels = sorted(Counter(page.noise_sigma for page in figure.pages).items())
+        table.add_row(
+            figure.name + (" (missed)" if figure.missed else ""),
+            *("" if share is None else f"{share:.1%}" for share in shares),
+            ", ".join(f"{count} at {sigma:.3g}" for sigma, count in levels),
+        )
+    return table
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds images/")
+    parser.add_argument("--weights", type=Path, help="a folder from `vlmshield train denoiser`")
+    parser.add_argument(
+        "--cache",
+        type=Path,
+        default=platformdirs.user_cache_path("vlmshield"),
+        help="where models and attacked images are kept",
+    )
+    arguments = parser.parse_args()
+    if not (arguments.data / "images" / "photos").is_dir():
+        parser.error(f"{arguments.data} has no images/photos folder")
+    settings = ImagePurifierSettings(weights_dir=arguments.weights)
+    figures = asyncio.run(Evaluation(arguments.data, arguments.cache, settings).figures())
+    Console().print(_table(figures))
+    return int(any(figure.missed for figure in figures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

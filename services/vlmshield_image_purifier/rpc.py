@@ -1,0 +1,32 @@
+"""Loads the image purifier and binds it to its proto service."""
+
+from vlmshield.v1 import image_purifier_pb2
+from vlmshield_image_purifier import ocr
+from vlmshield_image_purifier.denoiser import Denoiser, denoiser_model
+from vlmshield_image_purifier.purifier import ImagePurifier
+from vlmshield_image_purifier.settings import ImagePurifierSettings
+from vlmshield_runtime.endpoint import Endpoint
+from vlmshield_runtime.memory import MemoryBudget
+from vlmshield_runtime.models import Model, ModelStore
+from vlmshield_runtime.workers import Workers
+
+SERVICE = image_purifier_pb2.DESCRIPTOR.services_by_name["ImagePurifierService"]
+
+
+def models(settings: ImagePurifierSettings) -> list[Model]:
+    return [denoiser_model(settings), *ocr.MODELS]
+
+
+async def start(
+    settings: ImagePurifierSettings,
+    store: ModelStore,
+    workers: Workers,
+    memory: MemoryBudget,
+    noise_secret: bytes,
+) -> Endpoint:
+    """Load the models, and raise `SetupError` unless they answer."""
+    denoiser = await workers.run(lambda: Denoiser(denoiser_model(settings), store), job_ms=0)
+    await workers.run(denoiser.check, job_ms=0)
+    reader = await workers.run(lambda: ocr.Reader(store, workers), job_ms=0)
+    purifier = ImagePurifier(settings, denoiser, reader, workers, memory, noise_secret)
+    return Endpoint(SERVICE, MeasureImage=purifier.measure, PurifyImage=purifier.purify)

@@ -1,0 +1,1 @@
+"""Fits the image purifier's denoiser and its perturbation estimator."""
