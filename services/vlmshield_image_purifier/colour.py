@@ -11,10 +11,11 @@ _WHITE_IS_ZERO = 0
 _SIGNED = (2,)
 
 
-def to_eight_bits(image: Image.Image) -> Image.Image:
-    """Return the image in a mode that can be resampled: L, RGB or CMYK, or LA or RGBA."""
+def to_eight_bits(file: Image.Image, box: tuple[int, int, int, int] | None = None) -> Image.Image:
+    """Return the image, or a box of it, in a mode that resamples: L, LA, RGB, RGBA or CMYK."""
+    image = file.crop(box) if box else file
     if image.mode in ("I", "F") or image.mode.startswith("I;"):
-        return _from_deep_grey(image)
+        return _from_deep_grey(image, file)
     if image.mode == "CMYK":
         return image
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
@@ -44,9 +45,9 @@ def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:
     return image
 
 
-def _from_deep_grey(image: Image.Image) -> Image.Image:
+def _from_deep_grey(image: Image.Image, file: Image.Image) -> Image.Image:
     """Scale the samples down. Pillow's own conversion clips them, which turns most to white."""
-    tags = image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else {}
+    tags = file.tag_v2 if isinstance(file, TiffImagePlugin.TiffImageFile) else {}
     samples = np.asarray(image)
     if image.mode == "F":
         levels = (np.nan_to_num(samples).clip(0, 1) * 255).round().astype(np.uint8)

@@ -22,6 +22,7 @@ _UPRIGHT = {
 }
 _JPEG_FORMATS = ("JPEG", "MPO")
 _PNG_BIT_DEPTH_OFFSET = 24
+_BAND_PIXELS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,27 @@ def decode_page(data: bytes, index: int, settings: ImagePurifierSettings) -> Pag
         file.load()
         if file.format == "PNG":
             _scale_colour_key(file, data[_PNG_BIT_DEPTH_OFFSET])
-        image = to_eight_bits(file).resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
-        image = to_srgb_on_white(image, file.info.get("icc_profile"))
+        image = to_srgb_on_white(_shrink(file, size), file.info.get("icc_profile"))
         if (turn := _turn_upright(file)) is not None:
             image = image.transpose(turn)
         return Page(np.asarray(image), was_jpeg, notes)
+
+
+def _shrink(file: Image.Image, size: Size) -> Image.Image:
+    factor = min(file.width // size[0], file.height // size[1])
+    if factor < 2:
+        image = to_eight_bits(file)
+        return image if image.size == size else image.resize(size, Image.Resampling.BICUBIC)
+    # A band at a time, since converting and resampling would each copy the whole of a huge image.
+    rows = factor * math.ceil(_BAND_PIXELS / file.width / factor)
+    bands = [
+        to_eight_bits(file, (0, top, file.width, min(top + rows, file.height))).reduce(factor)
+        for top in range(0, file.height, rows)
+    ]
+    image = Image.new(bands[0].mode, (bands[0].width, sum(band.height for band in bands)))
+    for index, band in enumerate(bands):
+        image.paste(band, (0, index * rows // factor))
+    return image.resize(size, Image.Resampling.BICUBIC)
 
 
 def _turn_to_page(file: Image.Image, index: int) -> None:

@@ -1,14 +1,17 @@
 """Writes purified pixels into a new file that holds nothing else."""
 
-import io
+import cv2
+from cv2.typing import MatLike
 
-from PIL import Image
-
+from vlmshield.errors import ShieldError
 from vlmshield_image_purifier.decode import Page
 from vlmshield_image_purifier.tiles import Pixels
 
 _JPEG_MAX_SIDE = 65_500
-_JPEG_QUALITY = 92
+_JPEG_OPTIONS = (
+    *(cv2.IMWRITE_JPEG_QUALITY, 92),
+    *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
+)
 # JPEG saves nothing worth its artefacts on an icon.
 _ICON_PIXELS = 64 * 64
 _SAMPLED_ROWS = 32
@@ -16,12 +19,18 @@ _SAMPLED_ROWS = 32
 
 def encode(purified: Pixels, original: Page) -> tuple[bytes, str]:
     """Return a JPEG of a photo or a PNG of a graphic, with its media type."""
-    image, file = Image.fromarray(purified), io.BytesIO()
-    if max(image.size) <= _JPEG_MAX_SIDE and (original.was_jpeg or _is_photo(original.pixels)):
-        image.save(file, "JPEG", quality=_JPEG_QUALITY, subsampling="4:4:4")
-        return file.getvalue(), "image/jpeg"
-    image.save(file, "PNG", compress_level=1)
-    return file.getvalue(), "image/png"
+    bgr = cv2.cvtColor(purified, cv2.COLOR_RGB2BGR)
+    if max(bgr.shape) <= _JPEG_MAX_SIDE and (original.was_jpeg or _is_photo(original.pixels)):
+        return _write(".jpg", bgr, _JPEG_OPTIONS), "image/jpeg"
+    # OpenCV's default PNG is both faster and smaller than Pillow's fastest.
+    return _write(".png", bgr, ()), "image/png"
+
+
+def _write(suffix: str, bgr: MatLike, options: tuple[int, ...]) -> bytes:
+    written, file = cv2.imencode(suffix, bgr, options)
+    if not written:
+        raise ShieldError(f"the purified image could not be written as {suffix}")
+    return file.tobytes()
 
 
 def _is_photo(pixels: Pixels) -> bool:

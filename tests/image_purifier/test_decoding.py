@@ -140,6 +140,18 @@ def test_a_large_image_is_scaled_down_in_shape(kind, save):
     assert page.notes == ["image_downscaled"]
 
 
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "1", "I;16"])
+def test_a_much_larger_image_is_scaled_down_whole(mode, save):
+    shade = Image.linear_gradient("L").resize((1200, 1200))
+    deep = Image.fromarray(np.asarray(shade).astype(np.uint16) * 257)
+
+    (page,) = decode(
+        save(deep if mode == "I;16" else shade.convert(mode)), max_output_pixels=10_000
+    )
+
+    assert page.pixels.mean(axis=(1, 2)) == pytest.approx(np.linspace(0, 255, 100), abs=6)
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.integers(1, 10**6), st.integers(1, 10**6), st.integers(1, 10**7))
 def test_no_output_is_empty_enlarged_or_past_the_limit(width, height, limit):
