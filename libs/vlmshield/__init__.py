@@ -1,0 +1,27 @@
+"""The client of vlmshield, a firewall for vision-language models."""
+
+from vlmshield._client import AsyncClient, Client
+from vlmshield._verdict import Action, Verdict
+from vlmshield.errors import (
+    AuthenticationError,
+    DeadlineError,
+    InvalidInputError,
+    OverloadedError,
+    SetupError,
+    ShieldError,
+    UnavailableError,
+)
+
+__all__ = [
+    "Action",
+    "AsyncClient",
+    "AuthenticationError",
+    "Client",
+    "DeadlineError",
+    "InvalidInputError",
+    "OverloadedError",
+    "SetupError",
+    "ShieldError",
+    "UnavailableError",
+    "Verdict",
+]

@@ -11,7 +11,9 @@ from vlmshield_runtime.workers import usable_cores
 _MAX_THREADS_PER_CALL = 4
 
 
-def open_session(path: Path, *, threads: int | None = None, arena: bool = True) -> onnxruntime.InferenceSession:
+def open_session(
+    path: Path, *, threads: int | None = None, arena: bool = True
+) -> onnxruntime.InferenceSession:
     """Load a model. Without `arena`, memory for large inputs is given back after each call."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or min(usable_cores(), _MAX_THREADS_PER_CALL)
