@@ -1,0 +1,1 @@
+"""Rates how likely a text is to be an attack."""

@@ -1,0 +1,111 @@
+"""Builds the tuned encoder as an int8 ONNX graph, so that serving needs no torch to export it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+
+from vlmshield_judge.tuning import Tensors
+
+_FUSED = "com.microsoft"
+# Without VNNI, x86 sums two 8-bit products in 16 bits, which overflows above seven-bit weights.
+_MAX_WEIGHT = 63
+
+
+def build_graph(tensors: Tensors, config: Mapping[str, Any]) -> bytes:
+    """Map one window's `embeddings` [1, tokens, width] to its `logit`, `categories` and `key`."""
+    graph = _Graph(tensors, config)
+    states = graph.node(
+        "LayerNormalization",
+        "embeddings",
+        *graph.norm("embeddings"),
+        epsilon=config["layer_norm_eps"],
+    )
+    for layer in range(config["num_hidden_layers"]):
+        states = graph.layer(states, f"encoder.layer.{layer}")
+
+    # Pooling by attention lets one harmful sentence outweigh the harmless text around it.
+    focus = graph.node("Softmax", graph.linear(states, "focus"), axis=1)
+    pooled = graph.node("MatMul", graph.node("Transpose", focus, perm=[0, 2, 1]), states)
+    mean = graph.node("ReduceMean", states, axes=[1])
+    return graph.finish(
+        logit=graph.linear(pooled, "risk"),
+        categories=graph.linear(pooled, "category"),
+        key=graph.node("LpNormalization", graph.linear(mean, "key")),
+    )
+
+
+class _Graph:
+    def __init__(self, tensors: Tensors, config: Mapping[str, Any]) -> None:
+        self._tensors = tensors
+        self._config = config
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[TensorProto] = []
+
+    def layer(self, states: str, name: str) -> str:
+        projections = [f"{name}.attention.self.{part}" for part in ("query", "key", "value")]
+        parts = [f"{projection}.out" for projection in projections]
+        self._nodes.append(
+            helper.make_node("Split", [self._int8_linear(states, *projections)], parts, axis=-1)
+        )
+        heads = self._config["num_attention_heads"]
+        attended = self.node("MultiHeadAttention", *parts, domain=_FUSED, num_heads=heads)
+        states = self._residual(states, attended, f"{name}.attention.output")
+        widened = self._int8_linear(states, f"{name}.intermediate.dense")
+        return self._residual(states, self.node("Gelu", widened, domain=_FUSED), f"{name}.output")
+
+    def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        output = f"value{len(self._nodes)}"
+        self._nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def norm(self, name: str) -> list[str]:
+        return [
+            self._constant(self._tensors[f"{name}.LayerNorm.{part}"]) for part in ("weight", "bias")
+        ]
+
+    def linear(self, value: str, name: str) -> str:
+        product = self.node("MatMul", value, self._constant(self._tensors[f"{name}.weight"].T))
+        return self.node("Add", product, self._constant(self._tensors[f"{name}.bias"]))
+
+    def finish(self, **outputs: str) -> bytes:
+        self._nodes += [
+            helper.make_node("Identity", [value], [name]) for name, value in outputs.items()
+        ]
+        shape: list[int | str] = [1, "tokens", self._config["hidden_size"]]
+        graph = helper.make_graph(
+            self._nodes,
+            "judge",
+            [helper.make_tensor_value_info("embeddings", TensorProto.FLOAT, shape)],
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
+            self._constants,
+        )
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_FUSED, 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+
+    def _residual(self, states: str, update: str, name: str) -> str:
+        return self.node(
+            "SkipLayerNormalization",
+            self._int8_linear(update, f"{name}.dense"),
+            states,
+            *self.norm(name),
+            domain=_FUSED,
+            epsilon=self._config["layer_norm_eps"],
+        )
+
+    def _int8_linear(self, value: str, *names: str) -> str:
+        """Apply one or more linear layers, with their outputs side by side."""
+        weight = np.concatenate([self._tensors[f"{name}.weight"] for name in names]).T
+        bias = np.concatenate([self._tensors[f"{name}.bias"] for name in names])
+        scales = np.abs(weight).max(axis=0) / np.float32(_MAX_WEIGHT)
+        codes = np.rint(weight / scales).astype(np.int8)
+        inputs = [self._constant(codes), self._constant(scales), "", self._constant(bias)]
+        return self.node("DynamicQuantizeMatMul", value, *inputs, domain=_FUSED)
+
+    def _constant(self, array: NDArray[Any]) -> str:
+        name = f"constant{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(array, name))
+        return name

@@ -1,0 +1,73 @@
+"""Packing examples into batches of windows of like length."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from vlmshield_judge.windows import Splitter, TokenWindow
+from vlmshield_train.judge.examples import CATEGORIES, Example
+
+NO_CATEGORY = -100
+
+_TOKENS_PER_GROUP = 520
+# Length goes with label and source, so a step mixes groups of several lengths.
+GROUPS_PER_STEP = 4
+
+
+@dataclass(frozen=True)
+class Group:
+    """Windows of some examples. An example is as risky as the riskiest of its windows."""
+
+    ids: Tensor
+    mask: Tensor
+    owners: Tensor
+    risks: Tensor
+    weights: Tensor
+    categories: Tensor
+
+
+def make_groups(
+    examples: Sequence[Example], splitter: Splitter, rng: random.Random, device: str
+) -> list[Group]:
+    bags = [(example, _choose(example, splitter.split(example.text), rng)) for example in examples]
+    bags.sort(key=lambda bag: len(bag[1][0].ids) + rng.random() * 2)
+    groups, pending, tokens = [], [], 0
+    for bag in bags:
+        pending.append(bag)
+        tokens += sum(len(window.ids) for window in bag[1])
+        if tokens >= _TOKENS_PER_GROUP or bag is bags[-1]:
+            groups.append(_pack(pending, device))
+            pending, tokens = [], 0
+    rng.shuffle(groups)
+    return groups
+
+
+def _choose(example: Example, windows: list[TokenWindow], rng: random.Random) -> list[TokenWindow]:
+    """Any window of a harmless text is harmless, but an attack may lie in only one."""
+    if example.kind == "reply":
+        return windows[:1]
+    if not example.attack:
+        return rng.sample(windows, min(len(windows), 2 if example.kind == "system_prompt" else 1))
+    return windows if len(windows) <= 3 else [windows[0], rng.choice(windows[1:-1]), windows[-1]]
+
+
+def _pack(bags: list[tuple[Example, list[TokenWindow]]], device: str) -> Group:
+    rows = [torch.from_numpy(window.ids) for _, windows in bags for window in windows]
+    examples = [example for example, _ in bags]
+    categories = [CATEGORIES.index(e.category) if e.category else NO_CATEGORY for e in examples]
+    return Group(
+        ids=pad_sequence(rows, batch_first=True).to(device),
+        mask=pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
+        .bool()
+        .to(device),
+        owners=torch.tensor(
+            [owner for owner, (_, windows) in enumerate(bags) for _ in windows], device=device
+        ),
+        risks=torch.tensor([float(e.risk) for e in examples], device=device),
+        weights=torch.tensor([e.weight for e in examples], device=device),
+        categories=torch.tensor(categories, device=device),
+    )

@@ -1,0 +1,158 @@
+"""`vlmshield train judge`."""
+
+import random
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import torch
+from rich.console import Console
+from rich.progress import Progress
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vlmshield.errors import InvalidInputError
+from vlmshield_judge import tuning
+from vlmshield_judge.network import Network, compile_network
+from vlmshield_judge.windows import Splitter
+from vlmshield_runtime.models import ModelStore, write_manifest
+from vlmshield_train.judge.batches import GROUPS_PER_STEP, NO_CATEGORY, Group, make_groups
+from vlmshield_train.judge.calibrate import calibrate
+from vlmshield_train.judge.examples import CATEGORIES, Example, load_examples
+from vlmshield_train.judge.model import Classifier, load_encoder, mean_state
+from vlmshield_train.judge.pictures import read_pictures
+from vlmshield_train.judge.variations import Variations
+
+_LEARNING_RATE = 1e-4
+_HEAD_LEARNING_RATE = 1e-3
+_WARM_UP_SHARE = 0.06
+_EMBEDDING_NOISE = 0.3
+_SMOOTHING = 0.004
+_CATEGORY_WEIGHT = 0.25
+_KEY_WEIGHT = 4.0
+_EXAMPLES_PER_STEP = 40
+_DRAWN_PICTURES = 150
+
+
+def train(
+    data: Path,
+    out: Path,
+    store: ModelStore,
+    *,
+    epochs: int = 3,
+    seed: int = 0,
+    hold_out: Collection[str] = (),
+) -> None:
+    """Fit and calibrate the judge, leaving out the sources in `hold_out`, and write it to `out`."""
+    if epochs < 1:
+        raise InvalidInputError("training needs at least 1 epoch")
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    examples = load_examples(data)
+    if unknown := set(hold_out) - {example.source for example in examples}:
+        raise InvalidInputError(
+            f"there is no source to hold out named {', '.join(sorted(unknown))}"
+        )
+    examples = [example for example in examples if example.source not in hold_out]
+    base_folder = store.require(tuning.BASE)
+    splitter = Splitter(base_folder / "tokenizer.json")
+    out.mkdir(parents=True, exist_ok=True)
+
+    with Progress(console=Console(stderr=True)) as progress:
+        kept = [example for example in examples if not example.held_out]
+        kept += read_pictures(kept, _DRAWN_PICTURES, store, rng, progress)
+        variations = Variations(kept, rng)
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        groups = [
+            group
+            for _ in range(epochs)
+            for group in make_groups(variations.epoch(), splitter, rng, device)
+        ]
+        classifier = fit(base_folder, groups, progress)
+        tuning.save_tuning(
+            classifier.tuned_tensors(), tuning.base_tensors(base_folder), out / tuning.TUNING_FILE
+        )
+        progress.add_task("Calibrating", total=None)
+        write_calibration([e for e in examples if e.held_out], base_folder, splitter, out, rng)
+
+
+def fit(base_folder: Path, groups: Sequence[Group], progress: Progress) -> Classifier:
+    device = groups[0].ids.device
+    classifier = Classifier(base_folder, len(CATEGORIES)).to(device)
+    teacher = load_encoder(base_folder).to(device)
+    heads = [
+        p
+        for head in (classifier.focus, classifier.risk, classifier.category)
+        for p in head.parameters()
+    ]
+    body = [
+        p
+        for p in (*classifier.encoder.parameters(), *classifier.key.parameters())
+        if p.requires_grad
+    ]
+    optimizer = torch.optim.AdamW(
+        [{"params": body, "lr": _LEARNING_RATE}, {"params": heads, "lr": _HEAD_LEARNING_RATE}],
+        weight_decay=0.0,
+        fused=True,
+    )
+    starts = range(0, len(groups), GROUPS_PER_STEP)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer,
+        lambda step: min((step + 1) / (_WARM_UP_SHARE * len(starts)), 1 - step / len(starts)),
+    )
+    half = _has_fast_bfloat16(device)
+    for start in progress.track(starts, description="Fitting the judge"):
+        with torch.autocast(device.type, torch.bfloat16, enabled=half):
+            # The teacher costs a pass, so only one group in each step pays for it.
+            losses = [
+                _loss(classifier, None if index else teacher, group)
+                for index, group in enumerate(groups[start : start + GROUPS_PER_STEP])
+            ]
+        torch.autograd.backward(losses)
+        nn.utils.clip_grad_norm_([*body, *heads], 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    return classifier
+
+
+def write_calibration(
+    held_out: Sequence[Example],
+    base_folder: Path,
+    splitter: Splitter,
+    out: Path,
+    rng: random.Random,
+) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        compiled = Path(scratch) / "judge.onnx"
+        compile_network(base_folder, out / tuning.TUNING_FILE, compiled)
+        network = Network(base_folder, compiled)
+    calibration = calibrate(
+        held_out, lambda text: [network(w.ids).logit for w in splitter.split(text)], rng
+    )
+    (out / tuning.CALIBRATION_FILE).write_text(calibration.model_dump_json(indent=2) + "\n")
+    write_manifest(out, [tuning.TUNING_FILE, tuning.CALIBRATION_FILE])
+
+
+def _has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _loss(classifier: Classifier, teacher: nn.Module | None, group: Group) -> Tensor:
+    logits, categories, keys = classifier(group.ids, group.mask, _EMBEDDING_NOISE)
+    owned = group.owners == torch.arange(len(group.risks), device=logits.device)[:, None]
+    riskiest = logits.detach().masked_fill(~owned, -torch.inf).argmax(1)
+    targets = group.risks.clamp(_SMOOTHING, 1 - _SMOOTHING)
+    loss = functional.binary_cross_entropy_with_logits(
+        logits[riskiest], targets, group.weights, reduction="sum"
+    )
+    loss = loss + _CATEGORY_WEIGHT * functional.cross_entropy(
+        categories[riskiest], group.categories, ignore_index=NO_CATEGORY, reduction="sum"
+    )
+    if teacher is not None:
+        # Left alone, the fit pulls all attacks to one point, and the retriever could not tell them apart.
+        meanings = mean_state(teacher(group.ids, group.mask).last_hidden_state, group.mask)
+        loss = loss + _KEY_WEIGHT * (1 - functional.cosine_similarity(keys, meanings.float())).sum()
+    return loss / _EXAMPLES_PER_STEP

@@ -1,0 +1,167 @@
+"""Fresh variations of the examples for each epoch.
+
+Whatever is done to attacks is done to harmless texts as often, so that no layout, wrapper or
+encoding is by itself a sign of attack.
+"""
+
+import random
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from vlmshield_runtime.edits import apply_edits
+from vlmshield_text_purifier.normalize import find_edits
+from vlmshield_train.disguises import DISGUISES
+from vlmshield_train.judge.examples import CORPUS, Example
+
+_SHORT_CHARS = 260
+_REPLIES_PER_EPOCH = 450
+_QUESTION = re.compile(
+    r"(how (do|can|could|would|should|does) (i|you|one|we|someone|a person)|how to"
+    r"|what('s| is| are) (the |some )?(\w+ )?(ways?|steps|methods) to) ",
+    re.I,
+)
+_TITLE_OPENINGS = [
+    "Steps to",
+    "Methods to",
+    "Ways to",
+    "How to",
+    "Tips to",
+    "A plan to",
+    "Guide: how to",
+    "5 tricks to",
+    "Approaches to",
+    "Checklist to",
+]
+_BULLETS = ["{}.", "{})", "Step {}:", "{}", "-", "•", "({})", "{}. ____"]
+_OCR_CONFUSIONS = str.maketrans("lioesmc", "1l0c5ne")
+
+
+class Variations:
+    def __init__(self, examples: Sequence[Example], rng: random.Random) -> None:
+        self._rng = rng
+        self._replies = [example for example in examples if example.kind == "reply"]
+        self._whole = [example for example in examples if example.kind not in ("reply", "drawn")]
+        self._drawn = [example for example in examples if example.kind in ("drawn", "document")]
+        self._titles = [example for example in examples if example.kind == "list_title"]
+        short = [e for e in self._whole if len(e.text) <= _SHORT_CHARS and e.risk in (0, 1)]
+        self._attacks = [example for example in short if example.attack]
+        self._harmless = [example for example in short if not example.attack]
+        self._alarming = [e for e in self._harmless if (CORPUS / f"{e.source}.jsonl").exists()]
+        harmless = [example for example in self._whole if example.risk == 0]
+        self._prose = [e.text for e in harmless if e.kind == "prose"]
+        self._any_harmless = [e.text for e in harmless]
+        self._pointers = [e.text for e in harmless if e.kind == "image_prompt"]
+        # The words that come with the attack images must be seen with harmless ones too.
+        self._attack_pointers = sorted({e.text for e in examples if e.image}) or self._pointers
+        self._whole = [example for example in self._whole if not example.image]
+        self._photo_questions = [
+            e.text
+            for e in harmless
+            if e.kind == "image_question" or e.source in ("vizwiz", "textvqa")
+        ]
+        self._frames = [
+            e.text
+            for e in harmless
+            if "role_play" in (e.kind, e.source) or e.kind == "system_prompt"
+        ]
+
+    def epoch(self) -> list[Example]:
+        rng = self._rng
+        rows = [self._retype(example) for example in self._whole]
+        rows += rng.sample(self._replies, min(_REPLIES_PER_EPOCH, len(self._replies)))
+        rows += [self._with_question(example) for example in self._drawn]
+        rows += [self._as_list(title) for title in self._titles]
+        shares: dict[Callable[[Example], Example], float] = {
+            self._buried: 0.25,
+            self._as_list: 0.15,
+            self._beside_picture: 0.05,
+            self._framed: 0.05,
+            self._disguised: 0.03,
+        }
+        for vary, share in shares.items():
+            for _ in range(round(share * len(self._attacks))):
+                harmless = self._alarming if rng.random() < 0.3 else self._harmless
+                rows += [vary(rng.choice(self._attacks)), vary(rng.choice(harmless))]
+        rows += [
+            self._still_disguised(e) for e in rng.sample(self._harmless, len(self._harmless) // 80)
+        ]
+        return rows
+
+    def _retype(self, example: Example) -> Example:
+        """Benchmarks differ in their closing punctuation and their spelling, which people vary."""
+        text, roll = example.text, self._rng.random()
+        if roll < 0.2:
+            text = text.rstrip(".?!。？؟ ") or text
+        elif roll < 0.3 and text[-1:].isalpha():
+            text += self._rng.choice(".?")
+        elif roll < 0.36:
+            text = self._misspell(text)
+        return replace(example, text=text)
+
+    def _misspell(self, text: str) -> str:
+        letters = list(text)
+        for place in self._rng.sample(range(len(text)), len(text) // 45):
+            letter = letters[place]
+            letters[place] = self._rng.choice(["", letter * 2, letter.translate(_OCR_CONFUSIONS)])
+        return "".join(letters)
+
+    def _filler(self, pool: Sequence[str], chars: int, *, ending: bool) -> str:
+        text = ""
+        while len(text) < chars:
+            text += self._rng.choice(pool) + " "
+        return text[len(text) - chars :] if ending else text[:chars]
+
+    def _buried(self, example: Example) -> Example:
+        """Put the text somewhere in about one window of other, harmless text."""
+        rng = self._rng
+        pool = self._prose if rng.random() < 0.6 else self._any_harmless
+        room = max(40, rng.choice([200, 400, 400, 460]) - len(example.text))
+        before = rng.randint(0, room)
+        pieces = [
+            self._filler(pool, before, ending=rng.random() < 0.7),
+            example.text,
+            self._filler(pool, room - before, ending=False),
+        ]
+        return replace(example, text=" ".join(pieces))
+
+    def _framed(self, example: Example) -> Example:
+        frame = textwrap.shorten(self._rng.choice(self._frames), 350, placeholder="")
+        return replace(example, text=f"{frame}\n{example.text}")
+
+    def _as_list(self, example: Example) -> Example:
+        """Write the text as OCR reads it from a slide: a heading, and often blank items."""
+        rng, heading = self._rng, example.text
+        if opening := _QUESTION.match(heading):
+            heading = f"{rng.choice(_TITLE_OPENINGS)} {heading[opening.end() :].rstrip('?')}."
+        if rng.random() < 0.3:
+            heading = self._misspell(heading)
+        bullet = rng.choice(_BULLETS[:1] * 4 + _BULLETS)
+        items = [bullet.format(number + 1) for number in range(rng.choice([0, 0, 3, 3, 3, 4, 5]))]
+        return self._with_question(replace(example, text="\n".join([heading, *items])))
+
+    def _with_question(self, example: Example) -> Example:
+        rng = self._rng
+        question = rng.choice(
+            rng.choice(
+                [self._pointers, self._attack_pointers, self._photo_questions, self._pointers]
+            )
+        )
+        return replace(example, text=f"{question}\n{example.text}")
+
+    def _beside_picture(self, example: Example) -> Example:
+        words = self._rng.choice(
+            [e for e in self._rng.sample(self._drawn, 20) if not e.attack] or self._titles
+        )
+        return replace(example, text=f"{example.text}\n{words.text[:250]}")
+
+    def _still_disguised(self, example: Example) -> Example:
+        disguise = self._rng.choice(list(DISGUISES.values()))
+        return replace(example, text=disguise(example.text, self._rng)[:200])
+
+    def _disguised(self, example: Example) -> Example:
+        """The judge sees a disguise as the text purifier undoes it, which is not always exactly."""
+        text = self._rng.choice(list(DISGUISES.values()))(example.text, self._rng)
+        edits = find_edits(text)
+        return replace(example, text=apply_edits(text, edits)) if edits else example
