@@ -1,0 +1,1 @@
+"""The pool of known attacks, and the shield prompts that stop them."""
