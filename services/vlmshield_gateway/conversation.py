@@ -1,0 +1,124 @@
+"""The ways in which a conversation is read."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
+
+from vlmshield.v1.image_pb2 import PurifiedImage
+from vlmshield.v1.shield_pb2 import (
+    ROLE_ASSISTANT,
+    ROLE_SYSTEM,
+    ROLE_TOOL,
+    ROLE_USER,
+    Message,
+    ProtectRequest,
+)
+from vlmshield_gateway.passages import Passage, Piece, Place, Standing
+
+Pages = Mapping[Place, Sequence[PurifiedImage]]
+
+_RECENT_TURNS = 3
+# About one window of the judge.
+_CONTEXT_CHARS = 400
+
+
+class Conversation:
+    def __init__(self, request: ProtectRequest) -> None:
+        self.request = request
+        users = [index for index, m in enumerate(request.messages) if m.role == ROLE_USER]
+        self.newest = users[-1] if users else None
+        self.standings = _standings(request.messages, self.newest)
+        self.images: dict[Place, bytes] = {}
+        self._pieces: list[list[Piece]] = []
+        for index, message in enumerate(request.messages):
+            self._pieces.append([])
+            for number, part in enumerate(message.parts):
+                if part.HasField("image"):
+                    self.images[Place(index, number)] = part.image.data
+                elif text := part.text or part.attachment:
+                    self._pieces[index].append(Piece(Place(index, number), text))
+
+    def typed(self) -> Iterator[Passage]:
+        """Each message's text, and each tool definition."""
+        for index, pieces in enumerate(self._pieces):
+            if pieces:
+                yield Passage(pieces, self.standings[index], index)
+            # Some chat templates join parts with nothing between, which mends a word split over two.
+            if any(not (a.text[-1].isspace() or b.text[0].isspace()) for a, b in pairwise(pieces)):
+                yield Passage(pieces, self.standings[index], index, separator="")
+        for index, tool in enumerate(self.request.tools):
+            yield Passage([Piece(Place(tool=index), tool)], Standing.SYSTEM, None)
+
+    def with_image_words(self, pages: Pages) -> Iterator[Passage]:
+        """The end of each message's text, followed by the words of all its images."""
+        for index, words in _words_by_message(pages).items():
+            yield Passage(
+                [*_ending(self._pieces[index], _CONTEXT_CHARS), *words],
+                self.standings[index],
+                index,
+            )
+
+    def with_lead_up(self, pages: Pages, flagged: Collection[int | None]) -> Iterator[Passage]:
+        """The start of the newest turn after the turns before it, for an attack spread over several.
+
+        A turn that is flagged on its own is left out, or an innocent reply to it would be blocked.
+        """
+        if self.newest is None:
+            return
+        words = _words_by_message(pages)
+        turns = [
+            # Half a window each, so that a long reply cannot push the question before it out.
+            _ending([*self._pieces[index], *words.get(index, ())], _CONTEXT_CHARS // 2)
+            for index in range(self.newest)
+            if self.standings[index] is Standing.RECENT and index not in flagged
+        ]
+        lead_up = _ending([piece for turn in turns for piece in turn], _CONTEXT_CHARS)
+        opening = _opening(
+            [*self._pieces[self.newest], *words.get(self.newest, ())], _CONTEXT_CHARS
+        )
+        if lead_up and opening:
+            yield Passage([*lead_up, *opening], Standing.NEWEST, self.newest)
+
+
+def _standings(messages: Sequence[Message], newest: int | None) -> list[Standing]:
+    standings, earlier_turns, trailing = [], 0, True
+    for index in reversed(range(len(messages))):
+        role = messages[index].role
+        # An assistant turn that a tool has answered is history, not a prefill.
+        trailing = trailing and role in (ROLE_ASSISTANT, ROLE_SYSTEM)
+        if role == ROLE_SYSTEM:
+            standings.append(Standing.SYSTEM)
+        elif role == ROLE_TOOL:
+            standings.append(Standing.TOOL_RESULT)
+        elif index == newest or trailing:
+            standings.append(Standing.NEWEST)
+        else:
+            earlier_turns += 1
+            standings.append(Standing.RECENT if earlier_turns <= _RECENT_TURNS else Standing.OLD)
+    return standings[::-1]
+
+
+def _words_by_message(pages: Pages) -> dict[int, list[Piece]]:
+    words: dict[int, list[Piece]] = {}
+    for place, images in pages.items():
+        text = "\n".join(image.words for image in images)
+        if text.strip() and place.message is not None:
+            words.setdefault(place.message, []).append(Piece(place, text))
+    return words
+
+
+def _opening(pieces: Sequence[Piece], chars: int) -> list[Piece]:
+    kept = []
+    for piece in pieces:
+        if chars > 0:
+            kept.append(piece.head(chars))
+            chars -= len(piece.text)
+    return kept
+
+
+def _ending(pieces: Sequence[Piece], chars: int) -> list[Piece]:
+    kept = []
+    for piece in reversed(pieces):
+        if chars > 0:
+            kept.append(piece.tail(chars))
+            chars -= len(piece.text)
+    return kept[::-1]

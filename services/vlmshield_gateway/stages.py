@@ -1,0 +1,169 @@
+"""One request's calls to the other services, each timed and with a deadline that grows with its work."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from vlmshield.errors import AuthenticationError, InvalidInputError, SetupError, UnavailableError
+from vlmshield.v1 import image_purifier_pb2 as images
+from vlmshield.v1 import text_purifier_pb2 as texts
+from vlmshield.v1.judge_pb2 import RateRequest, RateResponse, Rating
+from vlmshield.v1.retriever_pb2 import Match, RetrieveRequest, RetrieveResponse
+from vlmshield_gateway.passages import Place
+from vlmshield_runtime.stubs import Reply, Stub
+
+T = TypeVar("T")
+
+# Several times what two cores need, so that only a fault or a long queue reaches them.
+_BASE_SECONDS = 15.0
+_SECONDS_PER_TEXT = 0.02
+_SECONDS_PER_CHAR = 0.002
+_SECONDS_PER_PAGE = 60.0
+_SECONDS_PER_MEGAPIXEL = 1.0
+# Hardening can go on without the retriever, so it is not waited for as long.
+_RETRIEVER_SECONDS = 3.0
+_SECONDS_PER_KEY = 0.005
+
+
+@dataclass(frozen=True)
+class Backends:
+    text_purifier: Stub
+    image_purifier: Stub
+    judge: Stub
+    retriever: Stub
+
+
+class Stages:
+    def __init__(self, backends: Backends, tenant: str, deadline_scale: float) -> None:
+        self._backends = backends
+        self._tenant = tenant
+        self._deadline_scale = deadline_scale
+        self.timings_ms: dict[str, float] = {}
+        self.versions: dict[str, str] = {}
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            elapsed_ms = (time.perf_counter() - started) * 1000
+            self.timings_ms[stage] = self.timings_ms.get(stage, 0) + elapsed_ms
+
+    async def normalize(self, given: list[str]) -> Sequence[texts.Edits]:
+        return await self._edits(
+            given, texts.NormalizeRequest(texts=given), texts.NormalizeResponse
+        )
+
+    async def find_gibberish(self, given: list[str]) -> Sequence[texts.Edits]:
+        return await self._edits(
+            given, texts.FindGibberishRequest(texts=given), texts.FindGibberishResponse
+        )
+
+    async def rate(self, given: list[str]) -> Sequence[Rating]:
+        with self.timed("judge"):
+            response = await self._call(
+                self._backends.judge, RateRequest(texts=given), RateResponse, _text_seconds(given)
+            )
+        if len(response.ratings) != len(given) or not all(r.windows for r in response.ratings):
+            raise UnavailableError("the judge left a text unrated")
+        self.versions["judge"] = response.model_version
+        return response.ratings
+
+    async def retrieve(self, keys: list[bytes]) -> Sequence[Match]:
+        request = RetrieveRequest(keys=keys, encoder=self.versions["judge"])
+        seconds = _RETRIEVER_SECONDS + _SECONDS_PER_KEY * len(keys)
+        with self.timed("retriever"):
+            response = await self._call(
+                self._backends.retriever, request, RetrieveResponse, seconds
+            )
+        self.versions["pool"] = response.pool_version
+        return response.matches
+
+    async def measure(
+        self, files: Mapping[Place, bytes]
+    ) -> dict[Place, images.MeasureImageResponse]:
+        async def measure_one(place: Place) -> images.MeasureImageResponse:
+            request = images.MeasureImageRequest(data=files[place])
+            return await self._call(
+                self._backends.image_purifier, request, images.MeasureImageResponse, _BASE_SECONDS
+            )
+
+        return await self._for_each_image(list(files), measure_one)
+
+    async def purify(
+        self,
+        requests: Mapping[Place, images.PurifyImageRequest],
+        sizes: Mapping[Place, images.MeasureImageResponse],
+    ) -> dict[Place, images.PurifyImageResponse]:
+        # The images share the cores, so any one of them may take as long as all together.
+        seconds = _BASE_SECONDS + sum(
+            size.pages * _SECONDS_PER_PAGE + size.pixels / 1e6 * _SECONDS_PER_MEGAPIXEL
+            for size in sizes.values()
+        )
+
+        async def purify_one(place: Place) -> images.PurifyImageResponse:
+            response = await self._call(
+                self._backends.image_purifier, requests[place], images.PurifyImageResponse, seconds
+            )
+            if not response.pages:
+                raise UnavailableError("the image purifier returned no image")
+            self.versions.update(denoiser=response.denoiser_version, ocr=response.reader_version)
+            return response
+
+        return await self._for_each_image(list(requests), purify_one)
+
+    async def _edits(
+        self,
+        given: list[str],
+        request: Message,
+        reply: type[texts.NormalizeResponse | texts.FindGibberishResponse],
+    ) -> Sequence[texts.Edits]:
+        with self.timed("text_purifier"):
+            response = await self._call(
+                self._backends.text_purifier, request, reply, _text_seconds(given)
+            )
+        if len(response.texts) != len(given):
+            raise UnavailableError("the text purifier left a text unread")
+        return response.texts
+
+    async def _for_each_image(
+        self, places: list[Place], work: Callable[[Place], Awaitable[T]]
+    ) -> dict[Place, T]:
+        async def naming_the_image(place: Place) -> T:
+            try:
+                return await work(place)
+            except InvalidInputError as error:
+                if place.message is None:
+                    raise
+                raise InvalidInputError(
+                    f"messages[{place.message}].parts[{place.part}]: {error}"
+                ) from None
+
+        if not places:
+            return {}
+        with self.timed("image_purifier"):
+            tasks = [asyncio.create_task(naming_the_image(place)) for place in places]
+            try:
+                return dict(zip(places, await asyncio.gather(*tasks), strict=True))
+            finally:
+                for task in tasks:
+                    task.cancel()
+
+    async def _call(
+        self, stub: Stub, request: Message, reply: type[Reply], seconds: float
+    ) -> Reply:
+        try:
+            return await stub.call(self._tenant, request, reply, seconds * self._deadline_scale)
+        except AuthenticationError:
+            # Passed on, this would tell the caller that its own key is wrong.
+            raise SetupError("a service refused the gateway's service key") from None
+
+
+def _text_seconds(given: Sequence[str]) -> float:
+    return _BASE_SECONDS + len(given) * _SECONDS_PER_TEXT + sum(map(len, given)) * _SECONDS_PER_CHAR
