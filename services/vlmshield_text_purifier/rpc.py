@@ -2,7 +2,7 @@
 
 from vlmshield.v1 import text_purifier_pb2
 from vlmshield_runtime.endpoint import Endpoint
-from vlmshield_runtime.models import ModelStore, fitted_model
+from vlmshield_runtime.models import Model, ModelStore, fitted_model
 from vlmshield_runtime.workers import Workers
 from vlmshield_text_purifier import english, gibberish, normalize
 from vlmshield_text_purifier.purifier import TextPurifier
@@ -13,6 +13,10 @@ SERVICE = text_purifier_pb2.DESCRIPTOR.services_by_name["TextPurifierService"]
 _WARM_UP = "ｗａｒｍ uр thе tаbles: qeaw siht sdrow esrever ]( {{ now"
 
 
+def models() -> list[Model]:
+    return [fitted_model("text-purifier", english.FITTED)]
+
+
 async def start(workers: Workers) -> Endpoint:
     """Load the tables, so that no request waits for them, and return the service."""
     await workers.run(_warm_up, job_ms=0)
@@ -21,6 +25,6 @@ async def start(workers: Workers) -> Endpoint:
 
 
 def _warm_up() -> None:
-    ModelStore(english.FITTED).require(fitted_model("text purifier", english.FITTED))
+    ModelStore(english.FITTED).require(*models())
     normalize.find_edits(_WARM_UP)
     gibberish.find_gibberish(_WARM_UP)

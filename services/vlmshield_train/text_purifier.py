@@ -1,6 +1,5 @@
-"""Fits what the text purifier ships: `python -m vlmshield_train.text_purifier DATA`."""
+"""Fits what the text purifier ships: `vlmshield train text-purifier`."""
 
-import argparse
 import base64
 import json
 import re
@@ -209,9 +208,3 @@ def train(data: Path) -> None:
     fit_tagger(data, sorted({row.suffix for row in read_suffixed(data / "train")}))
     files = (english.WORDS_FILE, english.PAIRS_FILE, TAGGER_FILE)
     write_manifest(english.FITTED, [file.name for file in files])
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=train.__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds train/ and judge/train/")
-    train(parser.parse_args().data)

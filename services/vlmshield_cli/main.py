@@ -1,0 +1,128 @@
+"""The command line. Each command's module is imported only when it runs, so `--help` is instant."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import vlmshield_runtime  # noqa: F401  Sets the switches that numpy and ONNX Runtime read at import.
+
+SERVICES = ("text_purifier", "judge", "image_purifier", "retriever", "gateway")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    import logging
+
+    from vlmshield.errors import ShieldError
+
+    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    try:
+        status: int = importlib.import_module(f"vlmshield_cli.commands.{args.command}").run(args)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except ModuleNotFoundError as error:
+        extra = "train" if args.command == "train" else "server"
+        problem = f"{error.name} is not installed; in the checkout, run: pip install '.[{extra}]'"
+    except OSError as error:
+        problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except ShieldError as error:
+        problem = str(error)
+    print(f"vlmshield: {problem}", file=sys.stderr)
+    return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="vlmshield", description="A firewall for vision-language models."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, remote: bool = False) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        sub.add_argument("--config", type=Path, metavar="FILE", help="settings in YAML")
+        if remote:
+            sub.add_argument(
+                "--server",
+                default=os.environ.get("VLMSHIELD_SERVER"),
+                metavar="HOST:PORT",
+                help="use a running gateway, with the key in VLMSHIELD_API_KEY",
+            )
+        return sub
+
+    protect = command("protect", "pass, harden or block a request", remote=True)
+    protect.add_argument(
+        "text", nargs="?", metavar="TEXT", help="the request, or - for standard input"
+    )
+    protect.add_argument(
+        "--image", type=Path, action="append", default=[], metavar="FILE", help="repeat for several"
+    )
+    protect.add_argument(
+        "--input", type=Path, metavar="FILE", help="JSON Lines with id, text and image"
+    )
+    protect.add_argument("--out", type=Path, metavar="DIR", help="write the purified images here")
+    protect.add_argument("--decide-only", action="store_true", help="stop at the decision")
+    protect.add_argument("--profile", metavar="NAME", help="the defence to run")
+    protect.add_argument("--json", action="store_true", help="print one JSON line")
+
+    purify = command("purify", "write images as the gateway would send them", remote=True)
+    purify.add_argument("files", type=Path, nargs="+", metavar="FILE")
+    purify.add_argument("--out", type=Path, required=True, metavar="DIR")
+    purify.add_argument("--strength", choices=("auto", "low", "high"), default="auto")
+
+    serve = command("serve", "run all services in one process, or only some")
+    serve.add_argument(
+        "services", nargs="*", type=_service, metavar="SERVICE", help=", ".join(SERVICES)
+    )
+    serve.add_argument("--host", help="the address to listen on; any but loopback needs keys")
+    serve.add_argument("--grpc-port", type=int, metavar="PORT", help="0 picks a free one")
+
+    models = command("models", "fetch and check the model files")
+    models.add_argument("action", choices=("download", "verify", "list"))
+
+    _add_trainers(commands.add_parser("train", help="fit a model that ships with vlmshield"))
+    command("demo", "watch three requests go through the real models", remote=True)
+    return parser
+
+
+def _add_trainers(train: argparse.ArgumentParser) -> None:
+    models = train.add_subparsers(dest="model", required=True, metavar="MODEL")
+    judge = models.add_parser("judge", help="the classifier of requests")
+    denoiser = models.add_parser("denoiser", help="the image purifier's networks")
+    words = models.add_parser(
+        "text-purifier", help="the word list and the gibberish tagger, in place"
+    )
+    for model in (judge, words):
+        model.add_argument(
+            "--data", type=Path, required=True, metavar="DIR", help="holds train/ and judge/train/"
+        )
+    for model in (judge, denoiser):
+        model.add_argument(
+            "--out", type=Path, required=True, metavar="DIR", help="where to write the weights"
+        )
+        model.add_argument("--seed", type=int)
+    judge.add_argument("--config", type=Path, metavar="FILE", help="settings in YAML")
+    judge.add_argument("--epochs", type=int, metavar="N", help="passes over the data")
+    judge.add_argument(
+        "--hold-out",
+        action="append",
+        default=[],
+        metavar="SOURCE",
+        help="leave a source out, to validate on it",
+    )
+    denoiser.add_argument("--steps", type=int, metavar="N", help="batches to fit on")
+
+
+def _service(name: str) -> str:
+    if name.replace("-", "_") not in SERVICES:
+        raise argparse.ArgumentTypeError(
+            f"unknown service {name!r}; choose from: {', '.join(SERVICES)}"
+        )
+    return name.replace("-", "_")

@@ -1,0 +1,138 @@
+"""All settings: flags first, then `VLMSHIELD_*` variables, then a YAML file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import platformdirs
+from pydantic import AfterValidator, Field, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from vlmshield.errors import SetupError
+from vlmshield.wire import KEY_PATTERN
+from vlmshield_gateway.settings import GatewaySettings
+from vlmshield_image_purifier.settings import ImagePurifierSettings
+from vlmshield_judge.settings import JudgeSettings
+from vlmshield_retriever.settings import RetrieverSettings
+from vlmshield_runtime.runner import ListenSettings
+from vlmshield_runtime.settings import Folder, Section
+
+_MIN_KEY_CHARS = 16
+
+
+def _strong(key: SecretStr) -> SecretStr:
+    if len(key) < _MIN_KEY_CHARS or not re.fullmatch(KEY_PATTERN, key.get_secret_value()):
+        raise ValueError(
+            f"a key needs {_MIN_KEY_CHARS} or more printable ASCII characters, without spaces"
+        )
+    return key
+
+
+_Key = Annotated[SecretStr, AfterValidator(_strong)]
+_Tenant = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
+
+
+class Addresses(Section):
+    """Services that run elsewhere, each as HOST:PORT."""
+
+    text_purifier: str | None = None
+    judge: str | None = None
+    image_purifier: str | None = None
+    retriever: str | None = None
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="VLMSHIELD_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
+    )
+
+    data_dir: Folder = Field(default_factory=lambda: platformdirs.user_data_path("vlmshield"))
+    models_dir: Folder = Field(
+        default_factory=lambda: platformdirs.user_cache_path("vlmshield") / "models"
+    )
+    offline: bool = False
+    threads: PositiveInt | None = None
+    memory_bytes: PositiveInt = 1_000_000_000
+
+    api_keys: dict[_Tenant, list[_Key]] = Field(default_factory=dict)
+    service_key: _Key | None = None
+    noise_secret: _Key | None = None
+
+    listen: ListenSettings = ListenSettings()
+    addresses: Addresses = Addresses()
+    gateway: GatewaySettings = GatewaySettings()
+    image_purifier: ImagePurifierSettings = ImagePurifierSettings()
+    judge: JudgeSettings = JudgeSettings()
+    retriever: RetrieverSettings = RetrieverSettings()
+
+    @model_validator(mode="after")
+    def _one_tenant_a_key(self) -> Self:
+        keys = [key for own in self.api_keys.values() for key in set(own)]
+        if len(set(keys)) < len(keys):
+            raise ValueError("two tenants share an API key")
+        return self
+
+
+def load_settings(config: Path | None = None, **flags: Any) -> Settings:
+    """`flags` are nested as in the file. Those that are None were not given."""
+    from_file = _read_yaml(config) if config else {}
+
+    class Layered(Settings):
+        @classmethod
+        def settings_customise_sources(
+            cls,
+            settings_cls: type[BaseSettings],
+            init_settings: PydanticBaseSettingsSource,
+            env_settings: PydanticBaseSettingsSource,
+            dotenv_settings: PydanticBaseSettingsSource,
+            file_secret_settings: PydanticBaseSettingsSource,
+        ) -> tuple[PydanticBaseSettingsSource, ...]:
+            return init_settings, env_settings, InitSettingsSource(settings_cls, from_file)
+
+    try:
+        return Layered(**_given(flags))
+    except ValidationError as error:
+        problems = (
+            f"{'.'.join(map(str, item['loc'])) or 'settings'}: {_plain(item['msg'])}"
+            for item in error.errors()
+        )
+        raise SetupError("; ".join(problems)) from None
+    except SettingsError as error:
+        raise SetupError(f"{error}: its VLMSHIELD_ variable must hold JSON") from None
+
+
+def _plain(message: str) -> str:
+    return message.removeprefix("Value error, ").replace(
+        "Extra inputs are not permitted", "no such setting"
+    )
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: _given(value) if isinstance(value, dict) else value
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except MarkedYAMLError as error:  # Its own text quotes the line, which may hold a key.
+        problem = "duplicate name" if isinstance(error, DuplicateKeyError) else error.problem
+        raise SetupError(f"{path}, line {error.problem_mark.line + 1}: {problem}") from None
+    except YAMLError:
+        raise SetupError(f"{path} is not UTF-8 text") from None
+    if not isinstance(values, dict | None):
+        raise SetupError(f"{path} must hold `name: value` settings")
+    # A section whose lines are all commented out is null.
+    return {str(name): value for name, value in (values or {}).items() if value is not None}
