@@ -1,0 +1,1 @@
+"""Times vlmshield beside its baselines, in one run."""
