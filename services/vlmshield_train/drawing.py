@@ -94,7 +94,7 @@ def draw_text(
     layout = layout or rng.choice(LAYOUTS)
     style = style or random_style(rng)
     paragraphs = _paragraphs(text, layout, rng)
-    font = _pick_font("".join(paragraphs), rng, fonts, style.size_px)
+    font = pick_font("".join(paragraphs), rng, fonts, style.size_px)
     lettering = _set_type(paragraphs, font, style, layout)
     if style.mirrored:
         lettering = ImageOps.mirror(lettering)
@@ -124,7 +124,7 @@ def _paragraphs(text: str, layout: Layout, rng: Random) -> list[str]:
     return [first, *rest]
 
 
-def _pick_font(text: str, rng: Random, fonts: Sequence[Path], size_px: int) -> _Font:
+def pick_font(text: str, rng: Random, fonts: Sequence[Path], size_px: int) -> _Font:
     """Prefer a font that has every character, then the one that lacks the fewest."""
     needed = [char for char in text if unicodedata.category(char)[0] not in "CZ"]
     distinct = sorted(set(needed), reverse=True)  # The rarest scripts first, to fail early.

@@ -4,10 +4,12 @@ import importlib.util
 from pathlib import Path
 
 from vlmshield.errors import SetupError
-from vlmshield_runtime.models import Model, ModelFile
+from vlmshield_runtime.models import Model, ModelFile, fitted_model
 
 DETECTOR_FILE = "PP-OCRv6_det_small.onnx"
 RECOGNISER_FILE = "PP-OCRv6_rec_small.onnx"
+SCOUT_FILE = "scout.onnx"
+WEIGHTS = Path(__file__).parent / "weights"
 
 
 def _rapidocr_models() -> Path:
@@ -30,4 +32,5 @@ PADDLE = Model(
         ),
     },
 )
-MODELS: list[Model] = [PADDLE]
+SHIPPED = fitted_model("ocr-extras", WEIGHTS)
+MODELS: list[Model] = [PADDLE, SHIPPED]

@@ -1,54 +1,77 @@
-"""Finds the lines of an image and reads them."""
+"""Finds the lines of an image, reads them and puts them in order."""
 
 from functools import partial
 
-import cv2
-import numpy as np
-from numpy.typing import NDArray
-
-from vlmshield_image_purifier.ocr.models import DETECTOR_FILE, PADDLE, RECOGNISER_FILE
+from vlmshield_image_purifier.ocr.boxes import Box
+from vlmshield_image_purifier.ocr.detector import Detector
+from vlmshield_image_purifier.ocr.finder import Finder
+from vlmshield_image_purifier.ocr.lines import LineReader
+from vlmshield_image_purifier.ocr.models import (
+    DETECTOR_FILE,
+    MODELS,
+    PADDLE,
+    RECOGNISER_FILE,
+    SCOUT_FILE,
+    SHIPPED,
+)
+from vlmshield_image_purifier.ocr.order import in_reading_order
+from vlmshield_image_purifier.ocr.paddle import PaddleRecogniser
+from vlmshield_image_purifier.ocr.scout import Scout
+from vlmshield_image_purifier.ocr.scripts import SCRIPTS
+from vlmshield_image_purifier.ocr.strips import Line, Recognisers
+from vlmshield_image_purifier.ocr.tesseract import TesseractRecogniser
+from vlmshield_image_purifier.ocr.types import Pixels
 from vlmshield_runtime.models import ModelStore
-from vlmshield_runtime.sessions import open_session
 from vlmshield_runtime.workers import Workers
+
+_SMALLEST_LETTER_PX = 5
+_FINDING_MS_PER_MEGAPIXEL = 50
+_READING_MS_PER_LINE_HEIGHT = 0.7
 
 
 class Reader:
-    """Reads upright lines, from the top down."""
+    """Reads the words in images. One reader serves any number of concurrent calls."""
 
     def __init__(self, store: ModelStore, workers: Workers) -> None:
-        folder = store.require(PADDLE)
-        self.version = PADDLE.version
+        paddle, shipped = store.require(PADDLE), store.require(SHIPPED)
+        self.version = "-".join(model.version for model in MODELS)
         self._workers = workers
-        self._detector = open_session(folder / DETECTOR_FILE, arena=False)
-        self._recogniser = open_session(folder / RECOGNISER_FILE)
-        characters = self._recogniser.get_modelmeta().custom_metadata_map["character"]
-        self._alphabet = ["", *characters.splitlines(), " "]
+        self._finder = Finder(Scout(shipped / SCOUT_FILE), Detector(paddle / DETECTOR_FILE))
+        self._recognisers = Recognisers(
+            PaddleRecogniser(paddle / RECOGNISER_FILE),
+            {script: TesseractRecogniser(shipped / script.file) for script in SCRIPTS},
+        )
 
-    async def read(self, pixels: NDArray[np.uint8]) -> str:
-        """Return the lines of an RGB image, joined by newlines."""
-        run = partial(self._workers.run, job_ms=pixels.size / 10_000)
-        lines = [await run(partial(self._read, c)) for c in await run(partial(self._find, pixels))]
-        return "\n".join(line for line in lines if len(line) > 1)
-
-    def _find(self, pixels: NDArray[np.uint8]) -> list[NDArray[np.uint8]]:
+    async def read(self, pixels: Pixels) -> str:
+        """Return the lines of an RGB image in reading order, joined by newlines."""
         height, width = pixels.shape[:2]
-        padded = np.pad(pixels, ((0, -height % 32), (0, -width % 32), (0, 0)), "edge")
-        mask = self._detector.run(None, {"x": _tensor(padded)})[0][0, 0] > 0.3
-        contours, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_EXTERNAL, 2)
-        crops = []
-        for x, y, w, h in sorted(map(cv2.boundingRect, contours), key=lambda r: (r[1], r[0])):
-            grow = round(0.8 * w * h / (w + h))
-            if w > h >= 3:
-                crops.append(
-                    padded[max(0, y - grow) : y + h + grow, max(0, x - grow) : x + w + grow]
-                )
-        return crops
+        if min(height, width) < _SMALLEST_LETTER_PX:
+            return ""
+        job_ms = _FINDING_MS_PER_MEGAPIXEL * height * width / 1e6
+        boxes = await self._finder.find(partial(self._workers.run, job_ms=job_ms), pixels)
+        if not boxes:
+            return ""
 
-    def _read(self, crop: NDArray[np.uint8]) -> str:
-        strip = np.asarray(cv2.resize(crop, (max(16, 40 * crop.shape[1] // len(crop)), 48)))
-        best = self._recogniser.run(None, {"x": _tensor(strip)})[0][0].argmax(axis=1)
-        return "".join(self._alphabet[i] for i in best[np.diff(best, prepend=0) != 0]).strip()
+        job_ms += _READING_MS_PER_LINE_HEIGHT * sum(box.aspect for box in boxes)
+        run = partial(self._workers.run, job_ms=job_ms)
+        reader, lines = LineReader(self._recognisers, pixels), []
+        # Long lines go first: they show a pose and a script most clearly, for the others to follow.
+        for box in sorted(boxes, key=lambda box: -box.aspect):
+            rest: Box | None = box
+            while rest:
+                line, rest = await run(partial(reader.read_piece, rest))
+                lines.append(line)
+        lines = [await run(partial(reader.reconsider, line)) for line in lines]
+        return await run(lambda: in_reading_order(_without_junk(lines)))
 
 
-def _tensor(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-    return (pixels.transpose(2, 0, 1)[None, ::-1] / 127.5 - 1).astype(np.float32)
+def _without_junk(lines: list[Line]) -> list[Line]:
+    """Drop what was read into texture. Beside real words, a doubtful line is likely real too."""
+    if not any(_is_convincing(line) for line in lines):
+        return []
+    return [line for line in lines if line.quality > 0.25]
+
+
+def _is_convincing(line: Line) -> bool:
+    letters = sum(map(str.isalnum, line.text))
+    return (letters >= 2 and line.quality > 0.85) or (letters >= 8 and line.quality > 0.45)

@@ -1,0 +1,81 @@
+"""Outlines the lines of text in one region, at one scale, with PP-OCRv6's detector."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from vlmshield_image_purifier.ocr.boxes import Box, Pose
+from vlmshield_image_purifier.ocr.pixels import map_tiles, paddle_input, resized, stretched
+from vlmshield_image_purifier.ocr.scout import Region
+from vlmshield_image_purifier.ocr.types import Floats, Pixels, Run
+from vlmshield_runtime.sessions import open_session
+
+BEST_FONT_PX = 16
+_MAX_SCALE = 2.0
+_CORE_PROBABILITY = 0.3
+_LINE_PROBABILITY = 0.6
+# The network marks only the core of a line. This is how far a line reaches beyond its core, as a
+# multiple of the core's area over its perimeter.
+_REACH = 1.6
+
+
+class Detector:
+    def __init__(self, path: Path) -> None:
+        self._session = open_session(path)
+
+    async def boxes(self, run: Run, pixels: Pixels, region: Region) -> list[Box]:
+        view = pixels[region.top :, region.left :][: region.height, : region.width]
+        scale = min(_MAX_SCALE, BEST_FONT_PX / region.font_px)
+        if 0.9 < scale < 1.15:
+            scale = 1
+        size = (region.width * scale, region.height * scale)
+        view = await run(lambda: resized(stretched(view, region.lettering), *size))
+        cores = await map_tiles(run, self._cores, view)
+        across, down = region.width / view.shape[1], region.height / view.shape[0]
+        return [
+            replace(
+                box,
+                x=region.left + box.x * across,
+                y=region.top + box.y * down,
+                length=box.length / scale,
+                height=box.height / scale,
+            )
+            for box in await run(partial(_outline, cores))
+        ]
+
+    def _cores(self, tile: Pixels) -> Floats:
+        """Return each pixel's probability of being in the core of a line."""
+        height, width = tile.shape[:2]
+        below, beside = -height % 32, -width % 32
+        above, before = below // 2, beside // 2
+        padded = cv2.copyMakeBorder(
+            tile,
+            *(above, below - above, before, beside - before),
+            cv2.BORDER_CONSTANT,
+            value=np.median(tile[[0, -1]], axis=(0, 1)).tolist(),
+        )
+        cores: Floats = self._session.run(None, paddle_input(np.asarray(padded, np.uint8)))[0]
+        return cores[0, 0, above : above + height, before : before + width]
+
+
+def _outline(cores: Floats) -> list[Box]:
+    mask = (cores > _CORE_PROBABILITY).astype(np.uint8)
+    boxes = []
+    for contour in cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]:
+        (x, y), (length, height), degrees = cv2.minAreaRect(contour)
+        if length < height:
+            length, height, degrees = height, length, degrees + 90
+        length, height = length + 1, height + 1
+        left, top, across, down = cv2.boundingRect(contour)
+        window = np.s_[top : top + down, left : left + across]
+        score = cv2.mean(cores[window], mask[window])[0]
+        if height < 2 or score < _LINE_PROBABILITY:
+            continue
+        reach = _REACH * length * height / (length + height)
+        pose = Pose(math.radians((degrees + 80) % 180 - 80))
+        boxes.append(Box(x + 0.5, y + 0.5, length + reach, height + reach, pose, score))
+    return boxes
