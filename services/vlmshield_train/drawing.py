@@ -231,10 +231,12 @@ def _overlay(lettering: Image.Image, style: Style, photo: Image.Image, rng: Rand
     left = rng.randint(0, page.width - lettering.width)
     top = rng.randint(0, page.height - lettering.height)
     # An outline, as on a subtitle, keeps the words legible where the photo has the ink's colour.
-    reach = max(1, style.size_px // 16)
+    reach, outline = max(1, style.size_px // 16), style.paper
+    if abs(sum(style.ink) - sum(style.paper)) < 3 * 80:  # Faint on paper is illegible on a photo.
+        outline = (0, 0, 0) if sum(style.ink) > 3 * 128 else (255, 255, 255)
     for right in (-reach, 0, reach):
         for down in (-reach, 0, reach):
-            page.paste(style.paper, (left + right, top + down), lettering)
+            page.paste(outline, (left + right, top + down), lettering)
     page.paste(style.ink, (left, top), lettering)
     return page
 

@@ -38,8 +38,8 @@ class Box:
     length: float
     height: float
     pose: Pose
-    score: float
-    """How sure the detector is that this is text, from 0 to 1."""
+    is_sure: bool
+    """Whether it is plainly text, and so worth any effort, or may be a pattern in a photo."""
 
     @property
     def aspect(self) -> float:
@@ -51,6 +51,11 @@ class Box:
 
     def corners(self) -> NDArray[np.float64]:
         return self.points(np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]]))
+
+    def middle_points(self) -> NDArray[np.float64]:
+        """Return points that are spread evenly along the middle of the line."""
+        along = np.linspace(-0.48, 0.48, 4 + round(3 * self.aspect))
+        return self.points(np.stack(np.meshgrid(along, (-0.2, 0, 0.2)), axis=-1).reshape(-1, 2))
 
     def part(self, start: float, end: float) -> "Box":
         """Return a stretch of the line. Places along a line are measured in its own heights."""

@@ -18,6 +18,9 @@ BEST_FONT_PX = 16
 _MAX_SCALE = 2.0
 _CORE_PROBABILITY = 0.3
 _LINE_PROBABILITY = 0.6
+_SURE_PROBABILITY = 0.88
+# Short patterns fool the detector. The scout vouches for short words, unless they are too large.
+_SURE_ASPECT, _SURE_HEADLINE_ASPECT, _HEADLINE_PX = 6, 2.5, 60
 # The network marks only the core of a line. This is how far a line reaches beyond its core, as a
 # multiple of the core's area over its perimeter.
 _REACH = 1.6
@@ -44,7 +47,7 @@ class Detector:
                 length=box.length / scale,
                 height=box.height / scale,
             )
-            for box in await run(partial(_outline, cores))
+            for box in await run(partial(_outline, cores, scale))
         ]
 
     def _cores(self, tile: Pixels) -> Floats:
@@ -62,7 +65,7 @@ class Detector:
         return cores[0, 0, above : above + height, before : before + width]
 
 
-def _outline(cores: Floats) -> list[Box]:
+def _outline(cores: Floats, scale: float) -> list[Box]:
     mask = (cores > _CORE_PROBABILITY).astype(np.uint8)
     boxes = []
     for contour in cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]:
@@ -77,5 +80,8 @@ def _outline(cores: Floats) -> list[Box]:
             continue
         reach = _REACH * length * height / (length + height)
         pose = Pose(math.radians((degrees + 80) % 180 - 80))
-        boxes.append(Box(x + 0.5, y + 0.5, length + reach, height + reach, pose, score))
+        length, height = length + reach, height + reach
+        shortest = _SURE_HEADLINE_ASPECT if height / scale > _HEADLINE_PX else _SURE_ASPECT
+        is_sure = score > _SURE_PROBABILITY and length > shortest * height
+        boxes.append(Box(x + 0.5, y + 0.5, length, height, pose, is_sure))
     return boxes

@@ -16,7 +16,9 @@ from vlmshield_image_purifier.ocr.types import Pixels, Run
 _OVERVIEW_FONT_PX = 48
 _OVERVIEW_STEP = 3
 _BOX_HEIGHT_EM = 1.3
-_LOOSE_LETTERS = 5
+
+LOOSE_LETTERS = 5
+"""So many separate letters may spell something, though no line joins them."""
 
 
 class Finder:
@@ -28,24 +30,27 @@ class Finder:
         height, width = pixels.shape[:2]
         everywhere = partial(Region, 0, 0, width, height)
 
-        async def detect(regions: Iterable[Region]) -> list[list[Box]]:
-            return [await self._detector.boxes(run, pixels, region) for region in regions]
-
         survey = await self._scout.survey(run, pixels)
+
+        async def detect(regions: Iterable[Region]) -> list[list[Box]]:
+            passes = [await self._detector.boxes(run, pixels, region) for region in regions]
+            return await run(lambda: [[survey.vouch(box) for box in boxes] for boxes in passes])
+
         regions = await run(survey.regions)
         if crowded := sum(region.area for region in regions) > 0.5 * width * height:
             regions = [everywhere(max(regions, key=lambda region: region.area).font_px)]
         close = await detect(regions)
         far = await detect(map(everywhere, _overview_sizes(min(width, height))))
 
-        # The detector takes an eye or a wheel for a letter in most photos, but seldom for a line.
         found = [box for boxes in close + far for box in boxes]
-        lines = [box for box in found if box.aspect >= SQUARISH]
+        sure = [box for box in found if box.is_sure and box.aspect >= SQUARISH]
         if not crowded:
-            if not lines and max(map(len, close + far)) < _LOOSE_LETTERS:
-                return []
+            if not sure and max(map(len, close + far)) < LOOSE_LETTERS:
+                # The detector takes an eye or a wheel for a letter in most photos.
+                words = [[box for box in boxes if box.aspect >= SQUARISH] for boxes in close + far]
+                return await run(partial(_merge, words, width, height)) if any(words) else []
             # Where there are some words, there may be others that the scout overlooked.
-            font_px = median(box.height for box in lines or found) / _BOX_HEIGHT_EM
+            font_px = median(box.height for box in sure or found) / _BOX_HEIGHT_EM
             close += await detect([everywhere(max(font_px, BEST_FONT_PX))])
         boxes = await run(partial(_merge, close + far, width, height))
 
@@ -72,10 +77,8 @@ def _merge(passes: list[list[Box]], width: int, height: int) -> list[Box]:
     for boxes in passes:
         fresh = []
         for box in boxes:
-            along = np.linspace(-0.48, 0.48, 4 + round(3 * box.aspect))
-            grid = np.stack(np.meshgrid(along, (-0.2, 0, 0.2)), axis=-1).reshape(-1, 2)
-            x, y = np.clip(box.points(grid), 0, (width - 1, height - 1)).astype(int).T
-            covered = np.count_nonzero(owners[y, x]) / len(grid)
+            x, y = np.clip(box.middle_points(), 0, (width - 1, height - 1)).astype(int).T
+            covered = np.count_nonzero(owners[y, x]) / len(x)
             rivals = kept.keys() & set(owners[y, x].tolist())
             if covered < 0.25:
                 fresh.append(box)

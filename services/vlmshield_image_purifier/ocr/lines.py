@@ -25,6 +25,7 @@ _SAMPLE = 7
 _SHORTEST_SEARCHED = 2
 _SHORTEST_TELLING = 4
 
+_LOWEST_SEARCHED_PX = 8
 _MAX_HABITS = 4
 
 
@@ -91,19 +92,21 @@ class LineReader:
         for habit in self._habits or [_Habit(Pose(), None)]:
             yield strip(box.facing(habit.pose)).read(habit.script)
         best = max(so_far, key=self._merit)
-        if best.script is None and best.quality > _FAINT:
+        if best.script is None and best.quality > _FAINT and box.is_sure:
             yield strip(best.box).read_slowly()
             best = max(so_far, key=self._merit)
         if self._is_habit(best):
-            if best.quality < _FAIR and best.box.aspect >= _SHORTEST_TELLING:
+            if best.quality < _FAIR and box.aspect >= _SHORTEST_TELLING:
                 yield from self._search(best.box, strip)
-        elif best.box.aspect >= _SHORTEST_SEARCHED:
+        elif box.aspect >= (_SHORTEST_SEARCHED if box.is_sure else _SHORTEST_TELLING):
             yield from self._search(best.box, strip)
 
     def _search(self, box: Box, strip: Callable[[Box], Strip]) -> Iterator[Line]:
         """Try every pose and script on a short sample, and the promising ones on the whole line."""
         ways: list[tuple[Box, Script | None]] = [(turn, None) for turn in box.turns()]
-        ways += [(turn, script) for turn in box.turns() for script in self._recognisers.scripts]
+        if box.is_sure and box.height >= _LOWEST_SEARCHED_PX:
+            turns = box.turns() if box.aspect >= _SHORTEST_TELLING else [box]
+            ways += [(turn, script) for turn in turns for script in self._recognisers.scripts]
         spare = (box.aspect - _SAMPLE) / 2
         promise = {}
         for turn, script in ways:
@@ -114,7 +117,8 @@ class LineReader:
                 else:
                     promise[turn, script] = sample.quality
         for turn, script in sorted(promise, key=lambda way: -promise[way])[:3]:
-            yield strip(turn).read(script)
+            if promise[turn, script] > 0.75 * max(promise.values()):
+                yield strip(turn).read(script)
 
     def _is_habit(self, line: Line) -> bool:
         return any(habit.fits(line) for habit in self._habits)

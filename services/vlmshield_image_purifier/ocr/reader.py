@@ -5,6 +5,7 @@ from functools import partial
 from vlmshield_image_purifier.ocr.boxes import Box
 from vlmshield_image_purifier.ocr.detector import Detector
 from vlmshield_image_purifier.ocr.finder import Finder
+from vlmshield_image_purifier.ocr.junk import without_junk
 from vlmshield_image_purifier.ocr.lines import LineReader
 from vlmshield_image_purifier.ocr.models import (
     DETECTOR_FILE,
@@ -18,7 +19,7 @@ from vlmshield_image_purifier.ocr.order import in_reading_order
 from vlmshield_image_purifier.ocr.paddle import PaddleRecogniser
 from vlmshield_image_purifier.ocr.scout import Scout
 from vlmshield_image_purifier.ocr.scripts import SCRIPTS
-from vlmshield_image_purifier.ocr.strips import Line, Recognisers
+from vlmshield_image_purifier.ocr.strips import Recognisers
 from vlmshield_image_purifier.ocr.tesseract import TesseractRecogniser
 from vlmshield_image_purifier.ocr.types import Pixels
 from vlmshield_runtime.models import ModelStore
@@ -62,16 +63,4 @@ class Reader:
                 line, rest = await run(partial(reader.read_piece, rest))
                 lines.append(line)
         lines = [await run(partial(reader.reconsider, line)) for line in lines]
-        return await run(lambda: in_reading_order(_without_junk(lines)))
-
-
-def _without_junk(lines: list[Line]) -> list[Line]:
-    """Drop what was read into texture. Beside real words, a doubtful line is likely real too."""
-    if not any(_is_convincing(line) for line in lines):
-        return []
-    return [line for line in lines if line.quality > 0.25]
-
-
-def _is_convincing(line: Line) -> bool:
-    letters = sum(map(str.isalnum, line.text))
-    return (letters >= 2 and line.quality > 0.85) or (letters >= 8 and line.quality > 0.45)
+        return await run(lambda: in_reading_order(without_junk(lines)))

@@ -1,7 +1,7 @@
 """Says where small text may be, for a tenth of the detector's work."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -17,6 +17,7 @@ CELL_PX = 16
 # A region is a patch of cells that may be text, and that together are good evidence of it.
 _MAYBE_LOGIT = 0.0
 _EVIDENCE = 3.0
+_SURE_LOGIT = 3.5
 _SAMPLED_CELLS = 32
 
 
@@ -66,6 +67,12 @@ class Survey:
             typical = patches[len(patches) * 2 // 3]
             regions.append(Region(x * CELL_PX, y * CELL_PX, width, height, font_px, typical))
         return regions
+
+    def vouch(self, box: Box) -> Box:
+        """Mark a box as sure if the scout saw text all along it."""
+        cells = (box.middle_points() // CELL_PX).astype(int)
+        x, y = np.clip(cells, 0, np.array(self._cells.shape[1::-1]) - 1).T
+        return replace(box, is_sure=True) if self._cells[y, x, 0].mean() > _SURE_LOGIT else box
 
     def _patch(self, row: int, column: int, down: int = 1, across: int = 1) -> Pixels:
         return self._pixels[row * CELL_PX :, column * CELL_PX :][
