@@ -6,7 +6,7 @@ from random import Random
 import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFont, features
+from PIL import Image, ImageDraw, ImageFont, ImageOps, features
 
 from vlmshield_eval.ocr import character_recall
 from vlmshield_image_purifier.ocr import MODELS
@@ -64,6 +64,23 @@ async def test_text_over_a_picture_is_read(read, size_px):
     page = write(texture(), (15, 200), "forty loaves of bread", size_px, "white")
 
     assert character_recall("forty loaves of bread", await read(page)) > 0.9
+
+
+@pytest.mark.parametrize("turn", [0, 100, 180])
+async def test_a_line_along_an_arc_is_read(read, turn):
+    straight = np.asarray(write(Image.new("RGB", (780, 200), "white"), (20, 90), SENTENCE))
+    y, x = np.indices(straight.shape[:2], np.float32)
+    arc = cv2.remap(straight, x, y + 140 * np.sin(x / 250) - 70, 1, borderMode=cv2.BORDER_REPLICATE)
+
+    page = Image.fromarray(arc).rotate(turn, Image.Resampling.BICUBIC, True, fillcolor="white")
+
+    assert character_recall(SENTENCE, await read(page)) > 0.9
+
+
+async def test_a_line_cropped_to_its_ink_is_read(read):
+    page = drawn(size_px=12, line_width_em=50)
+
+    assert character_recall(SENTENCE, await read(page.crop(ImageOps.invert(page).getbbox()))) > 0.95
 
 
 async def test_faint_text_is_read_beside_strong_text(read):

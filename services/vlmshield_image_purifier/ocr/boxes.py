@@ -49,7 +49,7 @@ class Box:
         """Place (along, down) pairs, each from -0.5 to 0.5, in the image."""
         return (fractions * (self.length, self.height)) @ self.pose.axes + (self.x, self.y)
 
-    def corners(self) -> NDArray[np.float64]:
+    def outline(self) -> NDArray[np.float64]:
         return self.points(np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]]))
 
     def middle_points(self) -> NDArray[np.float64]:
@@ -65,7 +65,7 @@ class Box:
     def facing(self, pose: Pose) -> "Box":
         """Return the same area, taken to lie as nearly like `pose` as its shape allows."""
         if self.aspect < SQUARISH:
-            length, height = np.ptp(self.corners() @ pose.axes.T, axis=0)
+            length, height = np.ptp(self.outline() @ pose.axes.T, axis=0)
             return replace(self, length=length, height=height, pose=pose)
         backwards = math.cos(self.pose.angle - pose.angle) < 0
         return replace(self, pose=Pose(self.pose.angle + math.pi * backwards, pose.mirrored))
@@ -94,19 +94,24 @@ class Box:
 
     def cut_from(self, pixels: Pixels, height_px: int) -> Pixels:
         """Return the line as an upright strip, in full contrast."""
-        corners = self.corners()
+        outline = self.outline()
         last = np.array(pixels.shape[1::-1]) - 1
-        left, top = np.clip(corners.min(axis=0) - 2, 0, last).astype(int)
-        right, bottom = np.clip(corners.max(axis=0) + 3, 0, last).astype(int) + 1
+        left, top = corner = np.clip(outline.min(axis=0) - 2, 0, last).astype(int)
+        right, bottom = np.clip(outline.max(axis=0) + 3, 0, last).astype(int) + 1
         # Warping does not filter, so large letters are cut out at their own size and then shrunk.
-        rows = max(height_px, min(round(self.height), 8 * height_px))
+        rows = max(height_px, min(round(self.height), 4 * height_px))
+        columns = max(1, round(rows * self.aspect))
+        strip = self._warp(pixels[top:bottom, left:right], corner, columns, rows)
+        return stretched(resized(strip, height_px * self.aspect, height_px))
+
+    def _warp(self, view: Pixels, corner: NDArray[np.float64], columns: int, rows: int) -> Pixels:
         steps = self.pose.axes * self.height / rows
-        origin = corners[0] - (left, top) + steps.sum(axis=0) / 2 - 0.5
+        origin = self.outline()[0] - corner + steps.sum(axis=0) / 2 - 0.5
         strip = cv2.warpAffine(
-            pixels[top:bottom, left:right],
+            view,
             np.column_stack([steps.T, origin]),
-            (max(1, round(rows * self.aspect)), rows),
+            (columns, rows),
             flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
             borderMode=cv2.BORDER_REPLICATE,
         )
-        return stretched(resized(np.asarray(strip, np.uint8), height_px * self.aspect, height_px))
+        return np.asarray(strip, np.uint8)

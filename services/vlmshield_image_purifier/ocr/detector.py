@@ -9,13 +9,15 @@ import cv2
 import numpy as np
 
 from vlmshield_image_purifier.ocr.boxes import Box, Pose
-from vlmshield_image_purifier.ocr.pixels import map_tiles, paddle_input, resized, stretched
+from vlmshield_image_purifier.ocr.curves import bent_to
+from vlmshield_image_purifier.ocr.pixels import map_tiles, padded, paddle_input, resized, stretched
 from vlmshield_image_purifier.ocr.scout import Region
 from vlmshield_image_purifier.ocr.types import Floats, Pixels, Run
 from vlmshield_runtime.sessions import open_session
 
 BEST_FONT_PX = 16
 _MAX_SCALE = 2.0
+_STRIDE_PX = 32
 _CORE_PROBABILITY = 0.3
 _LINE_PROBABILITY = 0.6
 _SURE_PROBABILITY = 0.88
@@ -50,23 +52,16 @@ class Detector:
             for box in await run(partial(_outline, cores, scale))
         ]
 
-    def _cores(self, tile: Pixels) -> Floats:
-        """Return each pixel's probability of being in the core of a line."""
+    def _cores(self, tile: Pixels) -> Pixels:
+        """Return each pixel's probability of being in the core of a line, in 255ths."""
         height, width = tile.shape[:2]
-        below, beside = -height % 32, -width % 32
-        above, before = below // 2, beside // 2
-        padded = cv2.copyMakeBorder(
-            tile,
-            *(above, below - above, before, beside - before),
-            cv2.BORDER_CONSTANT,
-            value=np.median(tile[[0, -1]], axis=(0, 1)).tolist(),
-        )
-        cores: Floats = self._session.run(None, paddle_input(np.asarray(padded, np.uint8)))[0]
-        return cores[0, 0, above : above + height, before : before + width]
+        framed, above, before = padded(tile, _STRIDE_PX)
+        cores: Floats = self._session.run(None, paddle_input(framed))[0]
+        return (255 * cores[0, 0, above:, before:][:height, :width]).astype(np.uint8)
 
 
-def _outline(cores: Floats, scale: float) -> list[Box]:
-    mask = (cores > _CORE_PROBABILITY).astype(np.uint8)
+def _outline(cores: Pixels, scale: float) -> list[Box]:
+    mask = (cores > round(255 * _CORE_PROBABILITY)).astype(np.uint8)
     boxes = []
     for contour in cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]:
         (x, y), (length, height), degrees = cv2.minAreaRect(contour)
@@ -75,13 +70,14 @@ def _outline(cores: Floats, scale: float) -> list[Box]:
         length, height = length + 1, height + 1
         left, top, across, down = cv2.boundingRect(contour)
         window = np.s_[top : top + down, left : left + across]
-        score = cv2.mean(cores[window], mask[window])[0]
+        score = cv2.mean(cores[window], mask[window])[0] / 255
         if height < 2 or score < _LINE_PROBABILITY:
             continue
-        reach = _REACH * length * height / (length + height)
         pose = Pose(math.radians((degrees + 80) % 180 - 80))
-        length, height = length + reach, height + reach
-        shortest = _SURE_HEADLINE_ASPECT if height / scale > _HEADLINE_PX else _SURE_ASPECT
-        is_sure = score > _SURE_PROBABILITY and length > shortest * height
-        boxes.append(Box(x + 0.5, y + 0.5, length, height, pose, is_sure))
+        core = Box(x + 0.5, y + 0.5, length, height, pose, is_sure=False)
+        reach = _REACH * length * height / (length + height)
+        curved = bent_to(core, contour[:, 0].astype(np.float64) + 0.5, _REACH)
+        box = curved or replace(core, length=length + reach, height=height + reach)
+        shortest = _SURE_HEADLINE_ASPECT if box.height / scale > _HEADLINE_PX else _SURE_ASPECT
+        boxes.append(replace(box, is_sure=score > _SURE_PROBABILITY and box.aspect > shortest))
     return boxes

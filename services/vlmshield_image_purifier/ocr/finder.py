@@ -45,7 +45,7 @@ class Finder:
         found = [box for boxes in close + far for box in boxes]
         sure = [box for box in found if box.is_sure and box.aspect >= SQUARISH]
         if not crowded:
-            if not sure and max(map(len, close + far)) < LOOSE_LETTERS:
+            if not sure and max(map(len, close + far), default=0) < LOOSE_LETTERS:
                 # The detector takes an eye or a wheel for a letter in most photos.
                 words = [[box for box in boxes if box.aspect >= SQUARISH] for boxes in close + far]
                 return await run(partial(_merge, words, width, height)) if any(words) else []
@@ -55,7 +55,8 @@ class Finder:
         boxes = await run(partial(_merge, close + far, width, height))
 
         # What is left is much smaller or fainter than the text around it.
-        missed = await run(partial(survey.regions, boxes))
+        tried = set(regions)
+        missed = [r for r in await run(partial(survey.regions, boxes)) if r not in tried]
         if sum(region.area for region in missed) > 2 * width * height:  # They overlap.
             missed = [everywhere(min(region.font_px for region in missed))]
         return await run(partial(_merge, [boxes, *await detect(missed)], width, height))
@@ -63,7 +64,8 @@ class Finder:
 
 def _overview_sizes(side_px: int) -> Iterator[float]:
     font_px = _OVERVIEW_FONT_PX
-    yield font_px
+    if side_px > font_px / 2:
+        yield font_px
     while side_px > 12 * font_px:
         font_px *= _OVERVIEW_STEP
         yield font_px
@@ -89,7 +91,7 @@ def _merge(passes: list[list[Box]], width: int, height: int) -> list[Box]:
         for box in fresh:
             number += 1
             kept[number] = box
-            cv2.fillConvexPoly(owners, box.corners().round().astype(np.int32), (number,))
+            cv2.fillPoly(owners, [box.outline().round().astype(np.int32)], (number,))
     return list(kept.values())
 
 

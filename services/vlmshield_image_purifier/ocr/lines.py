@@ -20,7 +20,7 @@ _FAINT = 0.4
 _HABIT_BONUS = 0.12
 
 # Lengths, in line heights.
-_LONGEST_PIECE = 40
+_LONGEST_PIECE = 32
 _SAMPLE = 7
 _SHORTEST_SEARCHED = 2
 _SHORTEST_TELLING = 4
@@ -93,13 +93,18 @@ class LineReader:
             yield strip(box.facing(habit.pose)).read(habit.script)
         best = max(so_far, key=self._merit)
         if best.script is None and best.quality > _FAINT and box.is_sure:
-            yield strip(best.box).read_slowly()
+            yield strip(best.box).mend(best)
             best = max(so_far, key=self._merit)
-        if self._is_habit(best):
-            if best.quality < _FAIR and box.aspect >= _SHORTEST_TELLING:
-                yield from self._search(best.box, strip)
-        elif box.aspect >= (_SHORTEST_SEARCHED if box.is_sure else _SHORTEST_TELLING):
+        if self._is_worth_a_search(best):
             yield from self._search(best.box, strip)
+            best = max(so_far, key=self._merit)
+        if best.script is not None and best.quality > _FAINT:
+            yield strip(best.box).mend(best)
+
+    def _is_worth_a_search(self, best: Line) -> bool:
+        if self._is_habit(best):
+            return best.quality < _FAIR and best.box.aspect >= _SHORTEST_TELLING
+        return best.box.aspect >= (_SHORTEST_SEARCHED if best.box.is_sure else _SHORTEST_TELLING)
 
     def _search(self, box: Box, strip: Callable[[Box], Strip]) -> Iterator[Line]:
         """Try every pose and script on a short sample, and the promising ones on the whole line."""

@@ -2,15 +2,20 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from vlmshield_image_purifier.ocr.types import Floats, Pixels, Run
 
+Number = TypeVar("Number", np.uint8, np.float32)
+
 _MAX_GAIN = 48
-_TILE_PX = 768
-_OVERLAP_PX = 64
+_NARROW_PX = 40
+_TILE_PX = 544
+_OVERLAP_PX = 48
 
 
 def resized(pixels: Pixels, width: float, height: float) -> Pixels:
@@ -30,6 +35,23 @@ def stretched(pixels: Pixels, sample: Pixels | None = None) -> Pixels:
     return np.asarray(cv2.transform(pixels, mapping), np.uint8)
 
 
+def padded(tile: Pixels, multiple_px: int) -> tuple[Pixels, int, int]:
+    """Pad with the paper's colour to a multiple. Also return the padding above and on the left.
+
+    The networks overlook a line that is cropped close, so a narrow tile gets margins too.
+    """
+    height, width = tile.shape[:2]
+    above, before = (16 if side < _NARROW_PX else 0 for side in (height, width))
+    below, after = (
+        margin + -(side + 2 * margin) % multiple_px
+        for side, margin in ((height, above), (width, before))
+    )
+    edges = np.sort(np.vstack([tile[0], tile[-1], tile[:, 0], tile[:, -1]]), axis=0)
+    paper = edges[len(edges) // 2].tolist()
+    framed = cv2.copyMakeBorder(tile, above, below, before, after, cv2.BORDER_CONSTANT, value=paper)
+    return np.asarray(framed, np.uint8), above, before
+
+
 def paddle_input(pixels: Pixels) -> dict[str, Floats]:
     """The PP-OCR models take planes of blue, green and red, from -1 to 1."""
     planes = pixels.transpose(2, 0, 1)[None, ::-1].astype(np.float32, order="C")
@@ -39,8 +61,8 @@ def paddle_input(pixels: Pixels) -> dict[str, Floats]:
 
 
 async def map_tiles(
-    run: Run, network: Callable[[Pixels], Floats], pixels: Pixels, cell_px: int = 1
-) -> Floats:
+    run: Run, network: Callable[[Pixels], NDArray[Number]], pixels: Pixels, cell_px: int = 1
+) -> NDArray[Number]:
     """Apply a network with one output for each square cell, a tile at a time."""
     rows = []
     for down, kept_down in _spans(pixels.shape[0], cell_px):

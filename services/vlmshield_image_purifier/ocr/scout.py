@@ -1,14 +1,14 @@
 """Says where small text may be, for a tenth of the detector's work."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from vlmshield_image_purifier.ocr.boxes import Box
-from vlmshield_image_purifier.ocr.pixels import map_tiles
+from vlmshield_image_purifier.ocr.pixels import map_tiles, padded
 from vlmshield_image_purifier.ocr.types import Floats, Pixels, Run
 from vlmshield_runtime.sessions import open_session
 
@@ -28,7 +28,7 @@ class Region:
     width: int
     height: int
     font_px: float
-    lettering: Pixels | None = None
+    lettering: Pixels | None = field(default=None, compare=False)
     """A typical patch of its text, which shows how much the contrast must be raised."""
 
     @property
@@ -47,8 +47,8 @@ class Survey:
         """Return the places that seem to hold text other than that in the given boxes."""
         known = np.zeros(self._cells.shape[:2], np.uint8)
         for box in explained:
-            corners = (box.corners() / CELL_PX - 0.5).round().astype(np.int32)
-            cv2.fillConvexPoly(known, corners, (1,))
+            outline = (box.outline() / CELL_PX - 0.5).round().astype(np.int32)
+            cv2.fillPoly(known, [outline], (1,))
         weights = np.maximum(self._cells[..., 0] - _MAYBE_LOGIT, 0) * (known == 0)
         near = cv2.dilate((weights > 0).astype(np.uint8), np.ones((3, 3), np.uint8))
         count, labels, bounds, _ = cv2.connectedComponentsWithStats(near)
@@ -88,7 +88,6 @@ class Scout:
         return Survey(pixels, await map_tiles(run, self._rate, pixels, CELL_PX))
 
     def _rate(self, tile: Pixels) -> Floats:
-        below, beside = (-side % CELL_PX for side in tile.shape[:2])
-        padded = cv2.copyMakeBorder(tile, 0, below, 0, beside, cv2.BORDER_REPLICATE)
-        cells: Floats = self._session.run(None, {"pixels": padded[None]})[0][0]
-        return cells.transpose(1, 2, 0)
+        framed, above, before = padded(tile, CELL_PX)
+        cells: Floats = self._session.run(None, {"pixels": framed[None]})[0][0]
+        return cells.transpose(1, 2, 0)[above // CELL_PX :, before // CELL_PX :]

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import mean
 
 from vlmshield_image_purifier.ocr.boxes import Box
-from vlmshield_image_purifier.ocr.glyphs import Glyph, ink_along, quality
+from vlmshield_image_purifier.ocr.glyphs import Glyph, ink_along, quality, words
 from vlmshield_image_purifier.ocr.paddle import STRIP_HEIGHT_PX, PaddleRecogniser
 from vlmshield_image_purifier.ocr.pages import black_on_white
 from vlmshield_image_purifier.ocr.scripts import VIETNAMESE, Script, spell, with_latin_words
@@ -14,6 +15,7 @@ from vlmshield_image_purifier.ocr.tesseract import TesseractRecogniser
 from vlmshield_image_purifier.ocr.types import Pixels
 
 _AMPLE_ROOM = 1.3
+_DOUBTFUL = 0.7
 _HINT_OF_VIETNAMESE = re.compile("[àáâãèéêìíòóôõùúýăđĩũơư]", re.IGNORECASE)
 
 
@@ -28,7 +30,8 @@ class Line:
     box: Box
     text: str
     quality: float
-    script: Script | None = None
+    glyphs: tuple[Glyph, ...]
+    script: Script | None
     """None if the main recogniser read it."""
 
 
@@ -50,8 +53,22 @@ class Strip:
             return other
         return max(other, self._main, key=lambda line: line.quality)
 
-    def read_slowly(self) -> Line:
-        return self._line(self._recognisers.main.read(self._pixels, _AMPLE_ROOM))
+    def mend(self, line: Line) -> Line:
+        """Take more trouble over a reading of this strip that is nearly right."""
+        main = self._recognisers.main
+        if line.script is None:
+            return self._line(main.read(self._pixels, _AMPLE_ROOM))
+        # Amid another script the main recogniser may skip a Latin word, which it reads when alone.
+        glyphs = list(line.glyphs)
+        for word in words(glyphs):
+            if len(word) >= 3 and mean(glyph.confidence for glyph in word) < _DOUBTFUL:
+                start, end = max(0, word[0].place - 0.5), word[-1].place + 0.4
+                columns = slice(round(start * STRIP_HEIGHT_PX), round(end * STRIP_HEIGHT_PX))
+                alone = main.read(self._pixels[:, columns])
+                glyphs = with_latin_words(
+                    glyphs, [replace(g, place=g.place + start) for g in alone]
+                )
+        return self._line(glyphs, line.script)
 
     @cached_property
     def _main_glyphs(self) -> list[Glyph]:
@@ -85,4 +102,4 @@ class Strip:
         return max(lines, key=lambda line: line.quality)
 
     def _line(self, glyphs: list[Glyph], script: Script | None = None) -> Line:
-        return Line(self._box, spell(glyphs), quality(glyphs, self._ink), script)
+        return Line(self._box, spell(glyphs), quality(glyphs, self._ink), tuple(glyphs), script)
