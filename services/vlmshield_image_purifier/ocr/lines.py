@@ -59,6 +59,14 @@ class LineReader:
         cut = start + float(gap) / INK_SAMPLES
         return self._read(box.part(0, cut)), box.part(cut, box.aspect)
 
+    def learn(self, lines: list[Line]) -> None:
+        """Take note of lines that were read together. Call it while nothing is being read."""
+        self._doubtful |= {line: self._habits for line in lines if line.quality < _DECISIVE}
+        for line in lines:
+            telling = line.box.aspect >= _SHORTEST_SEARCHED and line.quality >= _FAIR
+            if telling and not self._is_habit(line):
+                self._habits = [_Habit(line.box.pose, line.script), *self._habits][:_MAX_HABITS]
+
     def reconsider(self, line: Line) -> Line:
         """Give a doubtful line the benefit of what the lines after it have shown."""
         tried = self._doubtful.get(line, self._habits)
@@ -77,13 +85,7 @@ class LineReader:
             readings.append(line)
             if line.quality >= _DECISIVE:
                 break
-        best = max(readings, key=self._merit)
-        if best.quality < _DECISIVE:
-            self._doubtful[best] = self._habits
-        telling = best.box.aspect >= _SHORTEST_SEARCHED and best.quality >= _FAIR
-        if telling and not self._is_habit(best):
-            self._habits = [_Habit(best.box.pose, best.script), *self._habits][:_MAX_HABITS]
-        return best
+        return max(readings, key=self._merit)
 
     def _attempts(
         self, box: Box, strip: Callable[[Box], Strip], so_far: list[Line]

@@ -16,7 +16,8 @@ _FRAMES_PER_STROKE = 1.8
 
 class PaddleRecogniser:
     def __init__(self, path: Path) -> None:
-        self._session = open_session(path)
+        # Lines are too small to share among threads, so the reader runs several at once instead.
+        self._session = open_session(path, threads=1)
         characters = self._session.get_modelmeta().custom_metadata_map["character"]
         self._alphabet = ["", *characters.splitlines(), " "]
 

@@ -16,7 +16,7 @@ from vlmshield_image_purifier.ocr.types import Pixels
 
 _AMPLE_ROOM = 1.3
 _DOUBTFUL = 0.7
-_HINT_OF_VIETNAMESE = re.compile("[àáâãèéêìíòóôõùúýăđĩũơư]", re.IGNORECASE)
+_HINT_OF_VIETNAMESE = re.compile("[àáâãèéêìíòóôõùúýăđĩũơưåő]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
