@@ -30,8 +30,8 @@ class Denoiser:
     def __init__(self, model: Model, store: ModelStore) -> None:
         self.version = model.version
         folder = store.require(model)
-        # Tiles run side by side, which uses the cores better than splitting such small networks.
-        self._denoiser = open_session(folder / DENOISER_FILE, threads=1)
+        self._denoiser = open_session(folder / DENOISER_FILE)
+        # Too small a network to be worth waking a second thread.
         self._estimator = open_session(folder / ESTIMATOR_FILE, threads=1)
 
     def perturbation(self, pixels: Pixels) -> float:

@@ -17,11 +17,11 @@ from vlmshield.v1.image_purifier_pb2 import (
 )
 from vlmshield_image_purifier.decode import decode_page, output_size
 from vlmshield_image_purifier.denoiser import Denoiser
-from vlmshield_image_purifier.encode import encode
+from vlmshield_image_purifier.encode import as_sent, encode
 from vlmshield_image_purifier.headers import Size, page_sizes
 from vlmshield_image_purifier.noise import Noise, noise_seed
 from vlmshield_image_purifier.settings import ImagePurifierSettings
-from vlmshield_image_purifier.strength import choose_sigma
+from vlmshield_image_purifier.strength import choose_level
 from vlmshield_image_purifier.tiles import Pixels, Tile, pad, padded_side, tiles
 from vlmshield_runtime.cache import MessageCache, cache_key
 from vlmshield_runtime.memory import MemoryBudget
@@ -102,24 +102,28 @@ class ImagePurifier:
             return self._denoiser.perturbation(pixels[tile.read])
 
         perturbation = float(np.max(await self._each(grid, estimate, job_ms)))
-        sigma = choose_sigma(request, perturbation)
+        level = choose_level(request, perturbation)
         canvas = np.empty_like(pixels)
 
         def denoise(tile: Tile) -> None:
-            denoised = self._denoiser.purify(pixels[tile.read], noise.window(*tile.read), sigma)
+            denoised = self._denoiser.purify(
+                pixels[tile.read], noise.window(*tile.read), level.sigma
+            )
             canvas[tile.write] = denoised[tile.keep]
 
         await self._each(grid, denoise, job_ms)
-        purified = np.ascontiguousarray(canvas[:height, :width])
-        encoded, media_type = await run(lambda: encode(purified, page))
+        encoded, media_type = await run(lambda: encode(canvas[:height, :width], page, level))
+        words = ""
+        if not request.skip_words:
+            words = await self._reader.read(await run(lambda: as_sent(encoded)))
         return PurifiedImage(
             data=encoded,
             media_type=media_type,
             width=width,
             height=height,
-            words="" if request.skip_words else await self._reader.read(purified),
+            words=words,
             perturbation=perturbation,
-            noise_sigma=sigma,
+            noise_sigma=level.sigma,
             notes=page.notes,
         )
 

@@ -1,5 +1,7 @@
 """Loads the image purifier and binds it to its proto service."""
 
+import numpy as np
+
 from vlmshield.v1 import image_purifier_pb2
 from vlmshield_image_purifier import ocr
 from vlmshield_image_purifier.denoiser import Denoiser, denoiser_model
@@ -28,5 +30,6 @@ async def start(
     denoiser = await workers.run(lambda: Denoiser(denoiser_model(settings), store), job_ms=0)
     await workers.run(denoiser.check, job_ms=0)
     reader = await workers.run(lambda: ocr.Reader(store, workers), job_ms=0)
+    await reader.read(np.zeros((32, 32, 3), np.uint8))
     purifier = ImagePurifier(settings, denoiser, reader, workers, memory, noise_secret)
     return Endpoint(SERVICE, MeasureImage=purifier.measure, PurifyImage=purifier.purify)

@@ -17,7 +17,7 @@ from vlmshield_image_purifier import rpc
 from vlmshield_image_purifier.denoiser import DENOISER_FILE, denoiser_model
 from vlmshield_image_purifier.noise import Noise, noise_seed
 from vlmshield_image_purifier.settings import ImagePurifierSettings
-from vlmshield_image_purifier.strength import SIGMAS, choose_sigma
+from vlmshield_image_purifier.strength import LEVELS, choose_level
 from vlmshield_image_purifier.tiles import padded_side, tiles
 from vlmshield_runtime.memory import MemoryBudget
 from vlmshield_runtime.models import ModelStore
@@ -45,7 +45,7 @@ async def test_a_clean_image_barely_changes(name, media_type, request, purify, s
     page = await purify(save(image))
 
     assert page.media_type == media_type
-    assert page.noise_sigma == pytest.approx(SIGMAS[0])
+    assert page.noise_sigma == pytest.approx(LEVELS[0].sigma)
     assert np.abs(pixels(page) - image).mean() < 3
 
 
@@ -63,7 +63,7 @@ async def test_most_of_a_perturbation_is_removed(bound, photo, purify, save):
 async def test_a_perturbed_corner_of_a_large_image_is_noticed(photo, purify, save):
     attacked = perturbed(np.tile(photo, (4, 4, 1)), 16, np.s_[-48:, -48:])
 
-    assert (await purify(save(attacked))).noise_sigma > SIGMAS[1]
+    assert (await purify(save(attacked))).noise_sigma > LEVELS[1].sigma
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ async def test_a_perturbed_corner_of_a_large_image_is_noticed(photo, purify, sav
     ],
 )
 def test_strength_follows_the_request_and_the_estimate(options, perturbation, level):
-    assert choose_sigma(PurifyImageRequest(**options), perturbation) == SIGMAS[level]
+    assert choose_level(PurifyImageRequest(**options), perturbation) == LEVELS[level]
 
 
 async def test_an_unknown_strength_is_refused(photo, purify, save):
@@ -121,11 +121,15 @@ async def test_the_cache_serves_only_an_identical_call(photo, purify, reader, sa
     assert (await purify(data, skip_words=True)).words == ""
 
 
-async def test_words_are_read_from_the_pixels_that_are_sent(document, purify, reader, save):
-    page = await purify(save(document), strength=STRENGTH_HIGH)
+@pytest.mark.parametrize(("strength", "kind"), [(STRENGTH_LOW, "png"), (STRENGTH_HIGH, "jpeg")])
+async def test_words_are_read_from_the_pixels_that_are_sent(
+    strength, kind, document, purify, reader, save
+):
+    page = await purify(save(document), strength=strength)
 
+    assert page.media_type == f"image/{kind}"
     assert page.words == "some words"
-    assert np.array_equal(reader.seen[0], pixels(page))
+    assert np.abs(reader.seen[0] - pixels(page)).max() <= 1
 
 
 async def test_a_failed_reading_fails_the_call_and_is_not_cached(photo, purify, reader, save):
@@ -159,15 +163,22 @@ async def test_odd_shapes_keep_their_size_and_colour(size, purify, save):
     assert np.abs(pixels(page) - image).mean() < 3
 
 
-async def test_tiles_leave_no_seams(photo, denoiser, purify, reader, save):
+def test_tiles_leave_no_seams(photo, denoiser):
     image = np.tile(photo, (4, 4, 1))
-    data = save(image)
-    assert len(tiles(*image.shape[:2])) >= 4
+    noise, sigma = Noise(b"seed", 0, *image.shape[:2]), LEVELS[-1].sigma
+    whole = denoiser.purify(image, noise.window(*WHOLE), sigma).astype(int)
+    grid = tiles(*image.shape[:2])
+    assert len(grid) >= 4
 
-    await purify(data, strength=STRENGTH_HIGH)
+    for tile in grid:
+        part = denoiser.purify(image[tile.read], noise.window(*tile.read), sigma)
+        assert np.abs(part[tile.keep] - whole[tile.write]).max() <= 1
 
-    noise = Noise(noise_seed(b"secret", "a", data), 0, *image.shape[:2]).window(*WHOLE)
-    assert np.abs(reader.seen[0] - denoiser.purify(image, noise, SIGMAS[-1]).astype(int)).max() <= 1
+
+async def test_tiles_are_put_back_in_place(photo, purify, save):
+    image = np.tile(photo, (4, 4, 1))[:701, :803]
+
+    assert np.abs(pixels(await purify(save(image))) - image).mean() < 3
 
 
 @settings(derandomize=True, deadline=None)
