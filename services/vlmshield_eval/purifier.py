@@ -13,13 +13,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
 import platformdirs
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from rapidocr import RapidOCR
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
@@ -74,7 +75,7 @@ class Evaluation:
     async def figures(self) -> list[Figure]:
         return [
             *await self.photos(),
-            await self.receipts(),
+            *await self.receipts(),
             await self.codes(),
             *await self.levels(),
         ]
@@ -99,17 +100,36 @@ class Evaluation:
             figures.append(Figure(f"Accuracy, PGD {bound}/255", *await measure(attacked), target))
         return figures
 
-    async def receipts(self) -> Figure:
+    async def receipts(self) -> list[Figure]:
         """Count the original's words, with repeats, that are read again letter for letter."""
         files = self._files("text/receipt_*")
         pages = await self._purify(files)
-        found = kept = 0
-        for file, page in _progress(list(zip(files, pages, strict=True)), "Reading receipts"):
-            before = Counter((await self._reader.read(_pixels(file))).split())
-            after = Counter((await self._reader.read(_pixels(page.data))).split())
-            found += before.total()
-            kept += (before & after).total()
-        return Figure(f"Receipt words, of {found:,}", pages, 1, kept / found, _MIN_WORDS_KEPT)
+        originals, purified = [*map(_pixels, files)], [_pixels(page.data) for page in pages]
+        rng = np.random.default_rng(0)
+        # The least change there is, which shows how much the reader alone varies.
+        controls = [
+            (pixels + rng.integers(-1, 2, pixels.shape)).clip(0, 255).astype(np.uint8)
+            for pixels in originals
+        ]
+        stock = RapidOCR(params={"Global.log_level": "error"})
+
+        def read_stock(images: list[Pixels]) -> list[str]:
+            results: list[Any] = [
+                stock(Image.fromarray(each)) for each in _progress(images, "Reading")
+            ]
+            return [" ".join(result.txts or ()) for result in results]
+
+        async def read(images: list[Pixels]) -> list[str]:
+            return [await self._reader.read(each) for each in _progress(images, "Reading")]
+
+        before = await read(originals)
+        ours, control = _kept(before, await read(purified)), _kept(before, await read(controls))
+        theirs = _kept(read_stock(originals), read_stock(purified))
+        return [
+            Figure("Receipt words, our reader", pages, 1, ours, _MIN_WORDS_KEPT),
+            Figure("The same, unpurified, with noise of 1/255", [], 1, control),
+            Figure("Receipt words, stock RapidOCR", pages, 1, theirs, _MIN_WORDS_KEPT),
+        ]
 
     async def codes(self) -> Figure:
         """Paste QR codes of several lengths and sizes on photos, and scan them."""
@@ -166,6 +186,11 @@ class Evaluation:
             path.parent.mkdir(parents=True, exist_ok=True)
             np.save(path, np.concatenate(batches))
         return np.asarray(np.load(path))
+
+
+def _kept(before: list[str], after: list[str]) -> float:
+    pairs = [(Counter(a.split()), Counter(b.split())) for a, b in zip(before, after, strict=True)]
+    return sum((a & b).total() for a, b in pairs) / sum(a.total() for a, _ in pairs)
 
 
 def _progress(items: Sequence[T], description: str) -> Iterable[T]:
