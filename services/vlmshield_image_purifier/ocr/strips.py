@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, partial
 from statistics import mean
 
 from vlmshield_image_purifier.ocr.boxes import Box
@@ -43,6 +43,10 @@ class Strip:
         self._box = box
         self._pixels = box.cut_from(pixels, STRIP_HEIGHT_PX)
         self._ink = ink_along(self._pixels)
+        # Not `cached_property`, which in Python 3.11 holds one lock for all instances.
+        self._pages = cache(partial(black_on_white, self._pixels))
+        self._main_glyphs = recognisers.main.read(self._pixels)
+        self._main = self._first_reading()
 
     def read(self, script: Script | None) -> Line:
         """Return the better of the main recogniser's reading and that of the script's own."""
@@ -70,12 +74,7 @@ class Strip:
                 )
         return self._line(glyphs, line.script)
 
-    @cached_property
-    def _main_glyphs(self) -> list[Glyph]:
-        return self._recognisers.main.read(self._pixels)
-
-    @cached_property
-    def _main(self) -> Line:
+    def _first_reading(self) -> Line:
         line = self._line(self._main_glyphs)
         if not _HINT_OF_VIETNAMESE.search(line.text):
             return line
@@ -87,13 +86,9 @@ class Strip:
         """The main recogniser drops the vowels that it lacks so neatly that it seems to read well."""
         return len(vietnamese.text) > len(main.text) and vietnamese.quality > main.quality - 0.2
 
-    @cached_property
-    def _pages(self) -> list[Pixels]:
-        return black_on_white(self._pixels)
-
     def _read_as(self, script: Script) -> Line:
         lines = [self._line([])]
-        for page in self._pages:
+        for page in self._pages():
             glyphs = self._recognisers.scripts[script].read(page)
             if script is not VIETNAMESE:
                 glyphs = with_latin_words(glyphs, self._main_glyphs)
