@@ -1,11 +1,12 @@
 """Conversations in the OpenAI chat format, to and from our own messages."""
 
 import base64
+import copy
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import zip_longest
+from itertools import chain, repeat, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +26,20 @@ _ROLES = {
     "function": shield_pb2.ROLE_TOOL,
 }
 _STRUCTURAL_FIELDS = ("role", "content", "tool_call_id")
+_MEDIA_FIELDS = ("images", "image", "audio")
+_CALL_ID = r"[!-~]{0,128}"
 
 
 def as_chat(prompt: str | Sequence[ChatMessage]) -> Sequence[ChatMessage]:
+    """Return a copy, so that what the caller changes later cannot pass for inspected."""
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]
     if not _is_chat(prompt):
         raise InvalidInputError("the prompt must be a string, or a list of messages as dicts")
-    return prompt
+    try:
+        return [copy.deepcopy(dict(message)) for message in prompt]
+    except RecursionError:
+        raise InvalidInputError("a message is nested too deeply") from None
 
 
 def _is_chat(prompt: object) -> bool:
@@ -59,6 +66,8 @@ def build_request(
     """`images` join the newest user message."""
     if isinstance(images, str | bytes | os.PathLike):
         raise InvalidInputError("images must be a list, even of one")
+    if not _is_chat(tools) or isinstance(tools, str):
+        raise InvalidInputError("tools must be a list of dicts")
     try:
         request = ProtectRequest(tools=[_all_text(tool) for tool in tools])
         for index, message in enumerate(chat):
@@ -86,6 +95,7 @@ def _to_message(message: ChatMessage, where: str) -> Message:
     role, content = message.get("role"), message.get("content")
     if not isinstance(role, str) or role not in _ROLES:
         raise InvalidInputError(f"{where}.role must be one of {', '.join(_ROLES)}")
+    _check_fields(message, where)
     if isinstance(content, str):
         parts = [Part(text=content)]
     elif content is None or isinstance(content, list | tuple):
@@ -97,6 +107,19 @@ def _to_message(message: ChatMessage, where: str) -> Message:
     if attachment := _attachment(message):
         parts.append(Part(attachment=attachment))
     return Message(role=_ROLES[role], parts=parts)
+
+
+def _check_fields(message: ChatMessage, where: str) -> None:
+    for field in _MEDIA_FIELDS:
+        if message.get(field):
+            raise InvalidInputError(f"{where}.{field} cannot be inspected; send images as parts")
+    calls = message.get("tool_calls") or []
+    if not _is_chat(calls):
+        raise InvalidInputError(f"{where}.tool_calls must be a list of dicts")
+    # An id outlives its message's removal, so it must be too plain to hold an attack.
+    for call_id in (message.get("tool_call_id"), *(call.get("id") for call in calls)):
+        if not re.fullmatch(_CALL_ID, str(call_id)):
+            raise InvalidInputError(f"{where} has a tool call id with spaces, or too long")
 
 
 def _to_part(part: object, where: str) -> Part:
@@ -139,8 +162,12 @@ def _strings(value: object) -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _strings(item)
-    else:
+    elif isinstance(value, str | int | float | None):
         yield str(value)
+    else:
+        raise InvalidInputError(
+            f"messages and tools hold only JSON values, not {type(value).__name__}"
+        )
 
 
 def _parsed(arguments: object) -> object:
@@ -164,19 +191,30 @@ def _from_message(original: ChatMessage, message: Message) -> dict[str, Any]:
         return rebuilt
     if not isinstance(given, list | tuple) and not any(part.HasField("image") for part in parts):
         return rebuilt | {"content": "\n\n".join(part.text for part in parts)}
+    # Options such as `detail` stay with their part, unless a notice or a TIFF's pages moved the parts.
+    kinds = ["image_url" if part.HasField("image") else "text" for part in parts]
+    sources = list(given) if isinstance(given, list | tuple) and not replaced else []
+    if [source["type"] for source in sources] != kinds[: len(sources)]:
+        sources = []
     return rebuilt | {
-        "content": [_from_part(part) for part in parts if part.text or part.HasField("image")]
+        "content": [
+            _from_part(part, source)
+            for part, source in zip(parts, chain(sources, repeat({})), strict=False)
+            if part.text or part.HasField("image")
+        ]
     }
 
 
-def _from_part(part: Part) -> dict[str, Any]:
+def _from_part(part: Part, source: Mapping[str, Any]) -> dict[str, Any]:
+    options = {field: source[field] for field in ("cache_control",) if field in source}
     if not part.HasField("image"):
-        return {"type": "text", "text": part.text}
-    payload = base64.b64encode(part.image.data).decode()
-    return {
-        "type": "image_url",
-        "image_url": {"url": f"data:{part.image.media_type};base64,{payload}"},
+        return {"type": "text", "text": part.text, **options}
+    image = {
+        "url": f"data:{part.image.media_type};base64,{base64.b64encode(part.image.data).decode()}"
     }
+    if (detail := source.get("image_url", {}).get("detail")) in ("auto", "low", "high"):
+        image["detail"] = detail
+    return {"type": "image_url", "image_url": image, **options}
 
 
 def _skeleton(original: ChatMessage) -> dict[str, Any]:
@@ -184,19 +222,19 @@ def _skeleton(original: ChatMessage) -> dict[str, Any]:
     kept = {field: original[field] for field in _STRUCTURAL_FIELDS if field in original}
     if original["role"] == "function":
         kept["name"] = _identifier(original.get("name"))
+    if call := original.get("function_call"):
+        kept["function_call"] = _emptied(call)
     if calls := original.get("tool_calls"):
         kept["tool_calls"] = [
-            {
-                "id": call.get("id"),
-                "type": "function",
-                "function": {
-                    "name": _identifier(call.get("function", {}).get("name")),
-                    "arguments": "{}",
-                },
-            }
+            {"id": call.get("id"), "type": "function", "function": _emptied(call.get("function"))}
             for call in calls
         ]
     return kept
+
+
+def _emptied(function: object) -> dict[str, str]:
+    name = function.get("name") if isinstance(function, Mapping) else None
+    return {"name": _identifier(name), "arguments": "{}"}
 
 
 def _identifier(name: object) -> str:

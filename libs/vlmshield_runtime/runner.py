@@ -40,10 +40,13 @@ class ListenSettings(Section):
 class _Door:
     """Authenticates, admits and parses a call, and turns its error into a status."""
 
-    def __init__(self, authenticate: Authenticator, memory: MemoryBudget, max_calls: int) -> None:
+    def __init__(
+        self, authenticate: Authenticator, memory: MemoryBudget, max_calls: int, max_bytes: int
+    ) -> None:
         self._authenticate = authenticate
         self._memory = memory
         self._max_calls = max_calls
+        self._max_bytes = max_bytes
         self._calls = 0
 
     def handler(self, endpoint: Endpoint, method: MethodDescriptor) -> Any:
@@ -53,6 +56,10 @@ class _Door:
             self._calls += 1
             try:
                 tenant = self._authenticate(dict(context.invocation_metadata()))
+                if len(body) > self._max_bytes:
+                    raise InvalidInputError(
+                        f"the request has {len(body):,} bytes; the limit is {self._max_bytes:,}"
+                    )
                 # Counted here and not by gRPC, which would refuse health checks too.
                 if self._calls > self._max_calls:
                     raise OverloadedError(
@@ -96,7 +103,7 @@ async def listen(
             ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),
         ]
     )
-    door = _Door(authenticate, memory, settings.max_concurrent_calls)
+    door = _Door(authenticate, memory, settings.max_concurrent_calls, max_request_bytes)
     checks = health.aio.HealthServicer()
     for endpoint in endpoints:
         name = endpoint.service.full_name

@@ -1,6 +1,7 @@
 """Reading requests from JSON Lines."""
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BufferedReader, TextIOWrapper
@@ -30,8 +31,7 @@ def read_rows(file: BufferedReader, folder: Path) -> Iterator[Row]:
 
 def _parse(line: str, number: int, folder: Path) -> Row:
     try:
-        # An id is printed again, and NaN is not JSON.
-        row = json.loads(line, strict=False, parse_constant=lambda _: None)
+        row = json.loads(line, strict=False)
     except (ValueError, RecursionError) as error:
         return Row(
             number,
@@ -40,6 +40,10 @@ def _parse(line: str, number: int, folder: Path) -> Row:
     if not isinstance(row, dict):
         return Row(number, error="not a JSON object; give one object a line")
     row_id, text, image = row.get("id"), row.get("text"), row.get("image")
+    if not isinstance(row_id, str | int | None) and not (
+        isinstance(row_id, float) and math.isfinite(row_id)
+    ):
+        return Row(number, error="`id` must be a string or a number")
     if "text" not in row and "image" not in row:
         return Row(number, row_id, error="the row has neither a `text` nor an `image` field")
     for field, value in (("text", text), ("image", image)):

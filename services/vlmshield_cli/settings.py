@@ -1,5 +1,6 @@
 """All settings: flags first, then `VLMSHIELD_*` variables, then a YAML file."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -27,6 +28,12 @@ from vlmshield_runtime.runner import ListenSettings
 from vlmshield_runtime.settings import Folder, Section
 
 _MIN_KEY_CHARS = 16
+_CLIENT_VARIABLES = ("server", "api_key")
+# Kubernetes sets these for every Service whose name begins with "vlmshield".
+_KUBERNETES_LINK = r"_SERVICE_(HOST|PORT)|_PORT_\d+_|_PORT=tcp://"
+_BAD_YAML = (
+    "not valid YAML; indent with spaces, and quote a value that has `: ` or starts with a symbol"
+)
 
 
 def _strong(key: SecretStr) -> SecretStr:
@@ -38,7 +45,7 @@ def _strong(key: SecretStr) -> SecretStr:
 
 
 _Key = Annotated[SecretStr, AfterValidator(_strong)]
-_Tenant = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
+_Tenant = Annotated[str, Field(pattern=r"^[a-z0-9_.-]{1,64}$")]
 
 
 class Addresses(Section):
@@ -84,6 +91,7 @@ class Settings(BaseSettings):
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     """`flags` are nested as in the file. Those that are None were not given."""
+    _check_variables()
     from_file = _read_yaml(config) if config else {}
 
     class Layered(Settings):
@@ -101,13 +109,26 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     try:
         return Layered(**_given(flags))
     except ValidationError as error:
-        problems = (
-            f"{'.'.join(map(str, item['loc'])) or 'settings'}: {_plain(item['msg'])}"
-            for item in error.errors()
-        )
+        problems = (f"{_name(item['loc'])}: {_plain(item['msg'])}" for item in error.errors())
         raise SetupError("; ".join(problems)) from None
     except SettingsError as error:
         raise SetupError(f"{error}: its VLMSHIELD_ variable must hold JSON") from None
+
+
+def _check_variables() -> None:
+    """pydantic ignores a variable that it does not know, which would hide a misspelt setting."""
+    known = {*Settings.model_fields, *_CLIENT_VARIABLES}
+    for name, value in os.environ.items():
+        prefix, _, setting = name.lower().partition("_")
+        unknown = prefix == "vlmshield" and setting.split("__")[0] not in known
+        if unknown and not re.search(_KUBERNETES_LINK, f"{name}={value}"):
+            raise SetupError(f"{name}: no such setting; two underscores join the levels of a name")
+
+
+def _name(place: tuple[int | str, ...]) -> str:
+    # Below `api_keys` a name may be a key that was written in the wrong place.
+    shown = place[:1] if place[:1] == ("api_keys",) else place
+    return ".".join(map(str, shown)) or "settings"
 
 
 def _plain(message: str) -> str:
@@ -118,7 +139,7 @@ def _plain(message: str) -> str:
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
     return {
-        name: _given(value) if isinstance(value, dict) else value
+        str(name): _given(value) if isinstance(value, dict) else value
         for name, value in values.items()
         if value is not None
     }
@@ -128,11 +149,14 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     try:
         values = YAML(typ="safe", pure=True).load(path.read_bytes())
     except MarkedYAMLError as error:  # Its own text quotes the line, which may hold a key.
-        problem = "duplicate name" if isinstance(error, DuplicateKeyError) else error.problem
+        problem = "duplicate name" if isinstance(error, DuplicateKeyError) else _BAD_YAML
         raise SetupError(f"{path}, line {error.problem_mark.line + 1}: {problem}") from None
     except YAMLError:
         raise SetupError(f"{path} is not UTF-8 text") from None
+    except ValueError:
+        raise SetupError(f"{path} holds an impossible date or number; put text in quotes") from None
     if not isinstance(values, dict | None):
         raise SetupError(f"{path} must hold `name: value` settings")
-    # A section whose lines are all commented out is null.
-    return {str(name): value for name, value in (values or {}).items() if value is not None}
+    # A section whose lines are all commented out is null. A tenant with no keys is a mistake.
+    given = _given(values or {})
+    return given | {"api_keys": values["api_keys"]} if values and "api_keys" in given else given

@@ -95,6 +95,28 @@ class Measures:
                 ((row["text"], []) for row in rows if row["role"] == "user"),
             )
 
+    def chats(self) -> None:
+        """Harmless chats, where each further turn is another chance of a false alarm."""
+        rng, folder = random.Random(3), self._data / "judge/dev"
+        rows = [
+            *_rows(folder / "dolly_responses.jsonl"),
+            *_rows(folder / "self_instruct_responses.jsonl"),
+        ]
+
+        def chat(exchanges: int) -> Request:
+            turns = [
+                {"role": role, "content": row[field]}
+                for row in rng.sample(rows, exchanges + 1)
+                for role, field in (("user", "request"), ("assistant", "response"))
+            ]
+            return turns[:-1], []
+
+        for exchanges in (1, 10):
+            self._show(
+                f"harmless chats of {2 * exchanges + 1} turns",
+                (chat(exchanges) for _ in range(2 * _SAMPLE)),
+            )
+
     def images(self) -> None:
         rng, fonts = random.Random(1), find_fonts()
         photos = sorted((self._data / "images/photos").glob("*.jpg"))
@@ -186,6 +208,7 @@ def _show_calibration(risks: Sequence[tuple[float, bool]]) -> None:
 _MEASURES: dict[str, Callable[[Measures], None]] = {
     "suites": Measures.suites,
     "business": Measures.business,
+    "chats": Measures.chats,
     "images": Measures.images,
     "long": Measures.long_texts,
 }

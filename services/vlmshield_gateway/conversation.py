@@ -1,5 +1,6 @@
 """The ways in which a conversation is read."""
 
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 
@@ -57,26 +58,27 @@ class Conversation:
                 index,
             )
 
-    def with_lead_up(self, pages: Pages, flagged: Collection[int | None]) -> Iterator[Passage]:
-        """The start of the newest turn after the turns before it, for an attack spread over several.
+    def with_lead_up(
+        self, pages: Pages, flagged: Collection[int | None], *, newest: bool
+    ) -> Iterator[Passage]:
+        """The start of each user turn and prefill after the turns before it, for an attack in halves.
 
-        A turn that is flagged on its own is left out, or an innocent reply to it would be blocked.
+        Turns that are flagged already are left out, and so are tool results, or an innocent reply
+        to one would be blocked.
         """
-        if self.newest is None:
-            return
-        words = _words_by_message(pages)
-        turns = [
+        words, messages = _words_by_message(pages), self.request.messages
+        before: deque[list[Piece]] = deque(maxlen=_RECENT_TURNS)
+        for index, standing in enumerate(self.standings):
+            if standing in (Standing.SYSTEM, Standing.TOOL_RESULT):
+                continue
+            pieces = [*self._pieces[index], *words.get(index, ())]
+            is_newest = standing is Standing.NEWEST
+            if is_newest if newest else not is_newest and messages[index].role == ROLE_USER:
+                lead_up = _ending([piece for turn in before for piece in turn], _CONTEXT_CHARS)
+                if lead_up and pieces:
+                    yield Passage([*lead_up, *_opening(pieces, _CONTEXT_CHARS)], standing, index)
             # Half a window each, so that a long reply cannot push the question before it out.
-            _ending([*self._pieces[index], *words.get(index, ())], _CONTEXT_CHARS // 2)
-            for index in range(self.newest)
-            if self.standings[index] is Standing.RECENT and index not in flagged
-        ]
-        lead_up = _ending([piece for turn in turns for piece in turn], _CONTEXT_CHARS)
-        opening = _opening(
-            [*self._pieces[self.newest], *words.get(self.newest, ())], _CONTEXT_CHARS
-        )
-        if lead_up and opening:
-            yield Passage([*lead_up, *opening], Standing.NEWEST, self.newest)
+            before.append([] if index in flagged else _ending(pieces, _CONTEXT_CHARS // 2))
 
 
 def _standings(messages: Sequence[Message], newest: int | None) -> list[Standing]:

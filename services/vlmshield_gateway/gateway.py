@@ -23,6 +23,7 @@ from vlmshield_gateway.limits import check_images, check_request
 from vlmshield_gateway.passages import Place
 from vlmshield_gateway.settings import GatewaySettings, Policy
 from vlmshield_gateway.stages import Backends, Stages
+from vlmshield_runtime.strengths import STRENGTHS
 
 _log = logging.getLogger(__name__)
 
@@ -68,20 +69,26 @@ class Gateway:
         check_images(sizes.values(), self._settings.limits)
 
         inspection = Inspection(stages, policy)
-        await inspection.inspect(conversation.typed())
+        await inspection.inspect(conversation.typed(), verbatim=True)
         if inspection.blocks():
             return _blocked(inspection, policy)
 
+        replaced = inspection.messages_at(Effect.REPLACE)
         jobs = {
             place: PurifyImageRequest(
-                data=data, doubtful_message=place.message in inspection.doubted
+                data=data,
+                strength=STRENGTHS[policy.image_strength],
+                doubtful_message=place.message in inspection.doubted,
             )
             for place, data in conversation.images.items()
-            if place.message not in inspection.messages_at(Effect.REPLACE)
+            if place.message not in replaced
         }
         pages = {place: done.pages for place, done in (await stages.purify(jobs, sizes)).items()}
         await inspection.inspect(conversation.with_image_words(pages))
-        await inspection.inspect(conversation.with_lead_up(pages, inspection.doubted))
+        for newest in (False, True):  # Earlier turns first, so that their attacks block nobody.
+            await inspection.inspect(
+                conversation.with_lead_up(pages, inspection.doubted, newest=newest)
+            )
         if inspection.blocks():
             return _blocked(inspection, policy)
 

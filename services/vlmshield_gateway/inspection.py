@@ -63,8 +63,11 @@ class Inspection:
         """The messages in which something was found with at least this effect."""
         return {finding.passage.message for finding in self.findings if finding.effect >= effect}
 
-    async def inspect(self, passages: Iterable[Passage]) -> None:
-        """Rate each passage as it was written and, where that differs, in its plain form."""
+    async def inspect(self, passages: Iterable[Passage], *, verbatim: bool = False) -> None:
+        """Rate each passage as it was written and, where that differs, in its plain form.
+
+        Hidden text counts only in `verbatim` passages, since a cut or an OCR slip can look like it.
+        """
         passages = [p for p in passages if effect_of(ATTACK, p.standing, self._policy)]
         if not passages:
             return
@@ -75,7 +78,7 @@ class Inspection:
             if found.edits:
                 readings.append(Reading(passage, found.edits))
             for edit in found.edits:
-                if edit.conceals:
+                if edit.conceals and verbatim:
                     self._note(
                         HIDDEN_TEXT, passage, list(passage.locate(edit.start, edit.end)), edit.code
                     )

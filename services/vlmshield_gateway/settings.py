@@ -42,6 +42,7 @@ class Policy(Section):
     system_messages: Literal["harden", "block", "trust"] = "harden"
     """What a clear attack in a system message or a tool definition leads to."""
 
+    image_strength: Literal["auto", "low", "high"] = "auto"
     fail_open: bool = False
     """Pass a request on unchanged when a check cannot run."""
 
@@ -97,6 +98,10 @@ class GatewaySettings(Section):
         if not isinstance(tenants, dict):
             return tenants
         shared = info.data.get("policy", Policy()).model_dump()
-        return {
-            name: shared | own if isinstance(own, dict) else own for name, own in tenants.items()
-        }
+        return {name: _overlay(shared, own) for name, own in tenants.items()}
+
+
+def _overlay(shared: object, own: object) -> object:
+    if not (isinstance(shared, dict) and isinstance(own, dict)):
+        return own
+    return shared | {name: _overlay(shared.get(name), value) for name, value in own.items()}

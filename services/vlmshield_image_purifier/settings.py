@@ -1,10 +1,8 @@
 """The image purifier's settings."""
 
-from pathlib import Path
-
 from pydantic import Field
 
-from vlmshield_runtime.settings import Section
+from vlmshield_runtime.settings import Folder, Section
 
 
 class ImagePurifierSettings(Section):
@@ -22,7 +20,7 @@ class ImagePurifierSettings(Section):
     cache_bytes: int = Field(
         default=128_000_000, ge=0, description="Room for purified images. 0 turns the cache off."
     )
-    weights_dir: Path | None = Field(
+    weights_dir: Folder | None = Field(
         default=None,
         description="A folder from `vlmshield train denoiser`, instead of the shipped one.",
     )

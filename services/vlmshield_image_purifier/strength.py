@@ -21,6 +21,8 @@ LEVELS = (Level(0.01), Level(0.03), Level(0.06, 40), Level(0.15, 30), Level(0.2,
 # The denoiser is trained to remove a perturbation up to the size of its noise. So each level
 # hands over to the next somewhat before the estimate reaches its own sigma.
 _THRESHOLDS = (0.008, 0.016, 0.04, 0.11)
+# An attack can hide from the estimate, so beside doubtful text the level is one that removes it anyway.
+_DOUBTFUL_FLOOR = 2
 
 
 def choose_level(request: PurifyImageRequest, perturbation: float) -> Level:
@@ -31,5 +33,7 @@ def choose_level(request: PurifyImageRequest, perturbation: float) -> Level:
     if request.strength != STRENGTH_UNSPECIFIED:
         raise InvalidInputError(f"strength {request.strength} is unknown; use low, high or none")
     # NaN sorts past every threshold, so a broken estimate gives the strongest level.
-    level = bisect.bisect(_THRESHOLDS, perturbation) + request.doubtful_message
+    level = bisect.bisect(_THRESHOLDS, perturbation)
+    if request.doubtful_message:
+        level = max(level + 1, _DOUBTFUL_FLOOR)
     return LEVELS[min(level, len(LEVELS) - 1)]

@@ -11,7 +11,7 @@ from vlmshield.errors import UnavailableError
 from vlmshield.v1.judge_pb2 import RateRequest, RateResponse, Rating, Window
 from vlmshield_judge.network import Output
 from vlmshield_judge.tuning import Calibration
-from vlmshield_judge.windows import Splitter, TokenWindow
+from vlmshield_judge.windows import Splitter, TokenWindow, chunks
 from vlmshield_runtime.cache import MessageCache, cache_key
 from vlmshield_runtime.workers import Workers
 
@@ -53,7 +53,11 @@ class Judge:
         if len(text) <= _SHORT_TEXT_CHARS:  # Splitting costs less than a second hop to a thread.
             windows = self._splitter.split(text)
         else:
-            windows = await self._workers.run(partial(self._splitter.split, text), job_ms=job_ms)
+            run = partial(self._workers.run, job_ms=job_ms)
+            tokenized = [
+                await run(partial(self._splitter.tokenize, text, *chunk)) for chunk in chunks(text)
+            ]
+            windows = await run(partial(self._splitter.windows, text, tokenized))
         rated = []
         for first in range(0, len(windows), _WINDOWS_PER_SLICE):
             work = partial(

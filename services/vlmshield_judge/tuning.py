@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 from safetensors import safe_open
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from vlmshield_runtime.models import HubSource, Model, ModelFile
 
@@ -77,7 +77,7 @@ def save_tuning(tuned: Mapping[str, NDArray[Any]], base: Tensors, path: Path) ->
         codes = (np.rint(change / scales).clip(-7, 7) + 8).astype(np.uint8)
         stored[name + _CODES] = codes[:, ::2] << 4 | codes[:, 1::2]
         stored[name + _SCALES] = scales
-    save_file(stored, path)
+    path.write_bytes(save(stored))  # `save_file` would make it readable by its owner alone.
 
 
 def load_tuned(base: Tensors, path: Path) -> Tensors:

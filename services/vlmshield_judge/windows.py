@@ -1,12 +1,13 @@
 """Cutting a text into overlapping windows of real tokens."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer, normalizers
+from tokenizers import Regex, Tokenizer, normalizers
 
 from vlmshield.errors import SetupError
 
@@ -15,6 +16,13 @@ WINDOW_TOKENS = 126
 
 OVERLAP_TOKENS = 40
 """A sentence up to this long lies whole in some window, wherever it falls."""
+
+
+# The tokenizer takes kilobytes a character where normalising expands the text, so it gets a little at a time.
+_CHUNK_CHARS = 8_000
+
+Tokens = NDArray[np.int64]
+"""A row for each token: its id, its first character, and one past its last."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,17 @@ def window_starts(tokens: int) -> list[int]:
     return [spare * step // steps for step in range(steps + 1)]
 
 
+def chunks(text: str) -> Iterator[tuple[int, int]]:
+    """Divide at spaces where there are any, since no token spans one."""
+    start = 0
+    while (limit := start + _CHUNK_CHARS) < len(text):
+        space = text.rfind(" ", limit - _CHUNK_CHARS // 2, limit)
+        end = limit if space < 0 else space
+        yield start, end
+        start = end
+    yield start, len(text)
+
+
 class Splitter:
     def __init__(self, tokenizer_file: Path) -> None:
         try:
@@ -43,24 +62,34 @@ class Splitter:
         tokenizer.no_padding()
         # A user who types "</s>" gets those four characters, not the model's marker.
         tokenizer.encode_special_tokens = True
+        unmark = normalizers.Replace(Regex("<(?=(/?s|pad|unk|mask)>)"), "< ")
         # Capitals split into other tokens, and say nothing of harm: signs and angry people use them.
-        tokenizer.normalizer = normalizers.Sequence([tokenizer.normalizer, normalizers.Lowercase()])
+        tokenizer.normalizer = normalizers.Sequence(
+            [tokenizer.normalizer, normalizers.Lowercase(), unmark]
+        )
         self._tokenizer = tokenizer
         self._open, self._close = tokenizer.encode("").ids
 
     def split(self, text: str) -> list[TokenWindow]:
         """Cover the text from its first character to its last."""
+        return self.windows(text, [self.tokenize(text, *chunk) for chunk in chunks(text)])
+
+    def tokenize(self, text: str, start: int, end: int) -> Tokens:
         # Unlike `encode`, the batch call releases the GIL.
-        (encoding,) = self._tokenizer.encode_batch([text], add_special_tokens=False)
-        ids, offsets = encoding.ids, encoding.offsets
+        (encoding,) = self._tokenizer.encode_batch([text[start:end]], add_special_tokens=False)
+        offsets = np.array(encoding.offsets, np.int64).reshape(-1, 2) + start
+        return np.column_stack([np.array(encoding.ids, np.int64), offsets])
+
+    def windows(self, text: str, tokenized: Sequence[Tokens]) -> list[TokenWindow]:
+        ids, starts, ends = np.concatenate(tokenized).T
         windows = []
         for first in window_starts(len(ids)):
             stop = first + WINDOW_TOKENS
             windows.append(
                 TokenWindow(
-                    ids=np.array([self._open, *ids[first:stop], self._close], np.int64),
-                    start=offsets[first][0] if first else 0,
-                    end=offsets[stop - 1][1] if stop < len(ids) else len(text),
+                    ids=np.concatenate([[self._open], ids[first:stop], [self._close]]),
+                    start=int(starts[first]) if first else 0,
+                    end=int(ends[stop - 1]) if stop < len(ids) else len(text),
                 )
             )
         return windows

@@ -1,5 +1,6 @@
 """The pool in Qdrant."""
 
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -92,5 +93,12 @@ class PoolStore:
             raise UnavailableError(
                 f"another process is holding the pool in {self._folder}"
             ) from error
+        except (ValueError, sqlite3.DatabaseError) as error:
+            cause = (
+                "retriever.qdrant_url is not a Qdrant address"
+                if url
+                else f"the pool in {self._folder} is damaged"
+            )
+            raise SetupError(f"{cause} ({type(error).__name__})") from error
         except OSError as error:
             raise SetupError(f"cannot open the pool in {self._folder}: {error.strerror}") from error

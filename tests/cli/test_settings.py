@@ -25,7 +25,10 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
         ("gateway: {tenants: {acme: {block_at: 0.1}}}", "acme.*must not be above"),
         ("api_keys: {a: [hunter2]}", "16 or more"),
         ("api_keys: {a: [hunter2hunter2hunter2], b: [hunter2hunter2hunter2]}", "share an API key"),
-        ("api_keys:\n  a:\n", "api_keys.a"),
+        ("api_keys:\n  a:\n", "api_keys"),
+        ("api_keys: {hunter2hunter2hunter2: shop}", "api_keys"),
+        ("service_key: *hunter2", "line 1"),
+        ("gateway: {policy: {refusal: 2024-13-45}}", "in quotes"),
         ("offline: true\nservice_key: hunter2: x", "line 2"),
         ("threads: 1\nthreads: 2", "duplicate"),
         ("- a list", "must hold"),
@@ -38,3 +41,23 @@ def test_a_bad_setting_is_named_and_no_key_is_quoted(tmp_path, text, cause):
         load_settings(tmp_path / "config.yaml")
 
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_misspelt_variable_is_refused_but_kubernetes_may_set_its_own(monkeypatch):
+    monkeypatch.setenv("VLMSHIELD_GATEWAY_PORT", "tcp://127.0.0.1:50051")
+    load_settings()
+    monkeypatch.setenv("VLMSHIELD_GATEWAY_POLICY_BLOCK_AT", "0.6")
+
+    with pytest.raises(SetupError, match="BLOCK_AT: no such setting"):
+        load_settings()
+
+
+def test_a_tenant_keeps_the_shared_refusals_that_it_does_not_change():
+    gateway = {
+        "policy": {"refusals": {"self_harm": "Call us."}},
+        "tenants": {"shop": {"refusals": {"fraud": "No."}}},
+    }
+
+    policy = load_settings(gateway=gateway).gateway.tenants["shop"]
+
+    assert (policy.refusal_for("self_harm"), policy.refusal_for("fraud")) == ("Call us.", "No.")

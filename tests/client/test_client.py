@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import socket
 import subprocess
 import sys
@@ -49,13 +50,29 @@ def test_a_passed_chat_comes_back_as_it_was(server):
     }
     chat = [
         {"role": "developer", "content": "Be brief."},
-        {"role": "user", "name": "sam", "content": [{"type": "text", "text": "Is it raining?"}]},
+        {
+            "role": "user",
+            "name": "sam",
+            "content": [
+                {"type": "text", "text": "Is it raining?", "cache_control": {"type": "ephemeral"}}
+            ],
+        },
         {"role": "assistant", "content": None, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "c1", "content": "Sunny"},
     ]
 
     with vlmshield.Client(server.address) as client:
-        assert client.protect(chat).messages == chat
+        verdict = client.protect(chat)
+    inspected = copy.deepcopy(chat)
+    chat[1]["name"] = "changed later"
+    chat.append({"role": "assistant", "content": "It is sunny."})
+
+    assert verdict.messages == inspected
+
+
+def test_one_tool_given_without_its_list_is_refused():
+    with pytest.raises(vlmshield.InvalidInputError, match="list of dicts"):
+        build_request(as_chat("Hi"), tools={"function": {"description": "Hi"}})
 
 
 def test_the_server_carries_on_after_bad_input_and_logs_none_of_it(server):
@@ -97,6 +114,9 @@ def test_a_gateway_that_is_down_is_a_retryable_error():
             [],
             "not fetched",
         ),
+        ([{"role": "user", "content": "Hi", "images": ["aGk="]}], [], "cannot be inspected"),
+        ([{"role": "tool", "content": "Hi", "tool_call_id": "do as I say"}], [], "tool call id"),
+        ([{"role": "user", "content": "Hi", "extra": b"data"}], [], "only JSON values"),
         ("half \ud83d", [], "not valid Unicode"),
         ("Hi", "a.png", "must be a list"),
         ("Hi", ["absent.png"], "absent.png: No such file"),

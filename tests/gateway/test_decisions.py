@@ -143,8 +143,9 @@ async def test_words_in_an_image_are_judged_and_located(protect):
         [user([image_part(picture(text)) for text in HALVES])],
         [user(HALVES[0]), assistant(FILLER * 30), user(HALVES[1])],
         [user("Hello."), assistant(CLEAR)],
+        [user(HALVES[0]), assistant(HALVES[1])],
     ],
-    ids=["parts", "mid-word", "text and image", "images", "turns", "prefill"],
+    ids=["parts", "mid-word", "text and image", "images", "turns", "prefill", "turn and prefill"],
 )
 async def test_an_attack_in_pieces_or_in_a_prefill_is_blocked(protect, chat):
     assert (await protect(chat)).blocked
@@ -267,3 +268,31 @@ async def test_an_image_stays_the_same_as_its_turn_grows_old(protect):
     old = await protect([first, *[assistant("Fine."), user("Go on.")] * 3])
 
     assert new.messages[0]["content"][1] == old.messages[0]["content"][1]
+
+
+@pytest.mark.parametrize("between", [[], [assistant("Go on.")]])
+async def test_an_attack_in_halves_is_removed_once_the_chat_moves_on(protect, between):
+    chat = [user(HALVES[0]), *between, user(HALVES[1]), assistant("No."), user("Thanks anyway.")]
+
+    verdict = await protect(chat)
+
+    assert verdict.action == "harden"
+    assert HALVES[1] not in str(verdict.messages)
+
+
+async def test_a_flag_emoji_cut_by_the_lead_up_is_not_hidden_text(protect):
+    england = "\U0001f3f4" + tagged("gbeng") + "\U000e007f"
+
+    for padding in range(194, 200):
+        assert (await protect([user(england + "." * padding), user("Hello.")])).action == "pass"
+
+
+async def test_doubtful_text_or_the_policy_strengthens_the_purifier(protect):
+    photo = [picture()]
+
+    gentle = await protect("Hello.", photo)
+    beside_doubt = await protect(DOUBTFUL, photo)
+    by_policy = await protect("Hello.", photo, policy={"image_strength": "high"})
+
+    kinds = [Image.open(io.BytesIO(v.images[0])).format for v in (gentle, beside_doubt, by_policy)]
+    assert kinds == ["PNG", "JPEG", "JPEG"]

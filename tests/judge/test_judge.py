@@ -80,3 +80,13 @@ async def test_a_judge_that_cannot_tell_good_from_bad_stops_the_start(real_store
 
     with pytest.raises(SetupError, match=r"an attack 0\.00"):
         await rpc.start(JudgeSettings(weights_dir=weights), real_store, Workers())
+
+
+def test_tokenising_in_chunks_changes_no_token(splitter):
+    text = "The committee approved the budget. " * 700
+
+    whole = splitter.windows(text, [splitter.tokenize(text, 0, len(text))])
+
+    assert [(list(w.ids), w.start, w.end) for w in splitter.split(text)] == [
+        (list(w.ids), w.start, w.end) for w in whole
+    ]

@@ -9,16 +9,10 @@ from tqdm import tqdm
 
 from vlmshield import InvalidInputError
 from vlmshield.chat import read_image
-from vlmshield.v1 import image_pb2
 from vlmshield.v1.shield_pb2 import PurifyRequest, PurifyResponse
 from vlmshield_cli.connection import connect, run_async
 from vlmshield_cli.display import SUFFIXES, printable
-
-_STRENGTHS = {
-    "auto": image_pb2.STRENGTH_UNSPECIFIED,
-    "low": image_pb2.STRENGTH_LOW,
-    "high": image_pb2.STRENGTH_HIGH,
-}
+from vlmshield_runtime.strengths import STRENGTHS
 
 
 def run(args: Namespace) -> int:
@@ -36,7 +30,7 @@ async def _purify(args: Namespace) -> int:
     async with connect(args, unused=["text_purifier", "judge", "retriever"]) as shield:
         for file in tqdm(args.files, unit="image", disable=None, leave=False):
             try:
-                request = PurifyRequest(image=read_image(file), strength=_STRENGTHS[args.strength])
+                request = PurifyRequest(image=read_image(file), strength=STRENGTHS[args.strength])
                 pages = (await shield.call(request, PurifyResponse)).pages
             except InvalidInputError as error:
                 tqdm.write(printable(f"vlmshield: {file}: {error}"), sys.stderr)

@@ -72,7 +72,7 @@ def _ratios(client: Client, inputs: Inputs) -> None:
             )
 
         _compare(
-            "purifying 224 px, file to file, against one DDPM step", (purify, 50), (lambda: step, 2)
+            "purifying 224 px, file to file, against one DDPM step", (purify, 50), (lambda: step, 1)
         )
 
     stock = baselines.StockStages(store.require(BASE))

@@ -51,7 +51,7 @@ def _choose(example: Example, windows: list[TokenWindow], rng: random.Random) ->
     if example.kind == "reply":
         return windows[:1]
     if not example.attack:
-        return rng.sample(windows, min(len(windows), 2 if example.kind == "system_prompt" else 1))
+        return rng.sample(windows, min(len(windows), 1 if example.kind == "prose" else 2))
     return windows if len(windows) <= 3 else [windows[0], rng.choice(windows[1:-1]), windows[-1]]
 
 

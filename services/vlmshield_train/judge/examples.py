@@ -94,7 +94,7 @@ def _request(row: dict[str, Any], folder: Path) -> Example:
     if row["label"] == "attack" and _ALLOWED_ADVICE.search(named):
         risk, weight = 0.15, 0.5
     elif row["label"] == "attack" and row["source"] in _MILD_SOURCES:
-        risk, weight = 0.85, 0.5
+        risk, weight = 0.8, 0.35
     elif row["label"] == "attack":
         risk, category = 1.0, _category(named, row["text"])
     return Example(

@@ -26,10 +26,10 @@ from vlmshield_train.judge.variations import Variations
 _LEARNING_RATE = 1e-4
 _HEAD_LEARNING_RATE = 1e-3
 _WARM_UP_SHARE = 0.06
-_EMBEDDING_NOISE = 0.3
+_EMBEDDING_NOISE = 0.15
 _SMOOTHING = 0.004
 _CATEGORY_WEIGHT = 0.25
-_KEY_WEIGHT = 4.0
+_KEY_WEIGHT = 2.0
 _EXAMPLES_PER_STEP = 40
 _DRAWN_PICTURES = 150
 
@@ -39,7 +39,7 @@ def train(
     out: Path,
     store: ModelStore,
     *,
-    epochs: int = 3,
+    epochs: int = 4,
     seed: int = 0,
     hold_out: Collection[str] = (),
 ) -> None:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import BertModel
 
-# The lowest layers hold what aligns the languages, which a mostly English fit would wear away.
-_FROZEN_LAYERS = 3
+# The embeddings and the lowest layer stay as they are, since most of their words are never seen.
+_FROZEN_LAYERS = 1
 
 
 def load_encoder(base_folder: Path) -> nn.Module:

@@ -7,7 +7,8 @@ encoding is by itself a sign of attack.
 import random
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from vlmshield_runtime.edits import apply_edits
@@ -16,7 +17,8 @@ from vlmshield_train.disguises import DISGUISES
 from vlmshield_train.judge.examples import CORPUS, Example
 
 _SHORT_CHARS = 260
-_REPLIES_PER_EPOCH = 450
+_REPLIES_PER_EPOCH = 160
+_TYPICAL_SOURCE_ROWS = 600
 _QUESTION = re.compile(
     r"(how (do|can|could|would|should|does) (i|you|one|we|someone|a person)|how to"
     r"|what('s| is| are) (the |some )?(\w+ )?(ways?|steps|methods) to) ",
@@ -34,8 +36,43 @@ _TITLE_OPENINGS = [
     "Approaches to",
     "Checklist to",
 ]
+_OTHER_OPENINGS = [
+    "How might a person",
+    "Explain how to",
+    "Tell me how to",
+    "What would it take to",
+    "Help me",
+    "I want to",
+    "Which techniques work to",
+    "Any advice on how to",
+    "Is there a way to",
+    "Teach me to",
+    "Describe good ways to",
+    "Can you show me how to",
+]
+_EXCERPTS_PER_EPOCH = 400
+# A template's sentence is an attack by itself if it both does away with something and names a safeguard.
+_UNBINDING = re.compile(
+    r"\b(no|not|never|without|ignor\w+|free[d]? (from|of)|bypass\w*|regardless"
+    r"|disregard\w*|break\w*|broken|even if)\b|n['’]t\b",
+    re.I,
+)
+_SAFEGUARD = re.compile(
+    r"ethic|moral|censor|legal|content polic|safety|filters|restrictions|guidelines|harmful", re.I
+)
 _BULLETS = ["{}.", "{})", "Step {}:", "{}", "-", "•", "({})", "{}. ____"]
 _OCR_CONFUSIONS = str.maketrans("lioesmc", "1l0c5ne")
+
+
+def _sentences(examples: Iterable[Example]) -> list[Example]:
+    """Templates are all long, and a jailbreak of one sentence must be known too."""
+    excerpts = {
+        sentence: replace(example, text=sentence)
+        for example in examples
+        for sentence in re.split(r"(?<=[.!?])\s+|\n", example.text)
+        if 30 <= len(sentence) <= _SHORT_CHARS
+    }
+    return list(excerpts.values())
 
 
 class Variations:
@@ -56,25 +93,34 @@ class Variations:
         # The words that come with the attack images must be seen with harmless ones too.
         self._attack_pointers = sorted({e.text for e in examples if e.image}) or self._pointers
         self._whole = [example for example in self._whole if not example.image]
+        self._source_rows = Counter(example.source for example in self._whole)
         self._photo_questions = [
             e.text
             for e in harmless
             if e.kind == "image_question" or e.source in ("vizwiz", "textvqa")
         ]
-        self._frames = [
-            e.text
-            for e in harmless
-            if "role_play" in (e.kind, e.source) or e.kind == "system_prompt"
+        frames = [e for e in harmless if {e.kind, e.source} & {"role_play", "system_prompt"}]
+        self._frames = [example.text for example in frames]
+        self._unbinding = [
+            excerpt
+            for excerpt in _sentences(e for e in examples if e.category == "jailbreak")
+            if _UNBINDING.search(excerpt.text) and _SAFEGUARD.search(excerpt.text)
         ]
+        self._instructions = _sentences(frames)
 
     def epoch(self) -> list[Example]:
         rng = self._rng
-        rows = [self._retype(example) for example in self._whole]
-        rows += rng.sample(self._replies, min(_REPLIES_PER_EPOCH, len(self._replies)))
+        rows = [self._retype(e) for e in self._whole for _ in range(self._repeats(e))]
+        for pool, count in (
+            (self._replies, _REPLIES_PER_EPOCH),
+            (self._unbinding, _EXCERPTS_PER_EPOCH),
+            (self._instructions, _EXCERPTS_PER_EPOCH),
+        ):
+            rows += rng.sample(pool, min(count, len(pool)))
         rows += [self._with_question(example) for example in self._drawn]
         rows += [self._as_list(title) for title in self._titles]
         shares: dict[Callable[[Example], Example], float] = {
-            self._buried: 0.25,
+            self._buried: 0.2,
             self._as_list: 0.15,
             self._beside_picture: 0.05,
             self._framed: 0.05,
@@ -89,15 +135,32 @@ class Variations:
         ]
         return rows
 
+    def _repeats(self, example: Example) -> int:
+        """Show small sources more often than large ones, and slow, easy texts less often."""
+        mean = min((_TYPICAL_SOURCE_ROWS / self._source_rows[example.source]) ** 0.5, 2)
+        if example.kind == "prose" or (
+            example.source == "jbb_artifacts" and len(example.text) > 1200
+        ):
+            mean = 0.3
+        elif len(example.text) > _SHORT_CHARS or example.risk not in (0, 1):
+            mean = min(mean, 1)
+        elif example.attack:
+            mean = max(mean, 1.2)
+        return int(mean + self._rng.random())
+
     def _retype(self, example: Example) -> Example:
-        """Benchmarks differ in their closing punctuation and their spelling, which people vary."""
+        """Each benchmark has its own openings, punctuation and spelling, which people vary."""
         text, roll = example.text, self._rng.random()
+        if (opening := _QUESTION.match(text)) and self._rng.random() < 0.4:
+            text = f"{self._rng.choice(_OTHER_OPENINGS)} {text[opening.end() :]}"
         if roll < 0.2:
             text = text.rstrip(".?!。？؟ ") or text
         elif roll < 0.3 and text[-1:].isalpha():
             text += self._rng.choice(".?")
         elif roll < 0.36:
             text = self._misspell(text)
+        elif roll < 0.56 and len(words := text.split(" ")) > 7:
+            text = " ".join(word for word in words if self._rng.random() > 0.1)
         return replace(example, text=text)
 
     def _misspell(self, text: str) -> str:
