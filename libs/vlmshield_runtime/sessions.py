@@ -12,7 +12,7 @@ _MAX_THREADS_PER_CALL = 4
 
 
 def open_session(
-    path: Path, *, threads: int | None = None, arena: bool = True
+    model: Path | bytes, *, threads: int | None = None, arena: bool = True
 ) -> onnxruntime.InferenceSession:
     """Load a model. Without `arena`, memory for large inputs is given back after each call."""
     options = onnxruntime.SessionOptions()
@@ -22,6 +22,7 @@ def open_session(
     # Threads that spin on after a call take the cores from the next stage's model.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
-        raise SetupError(f"the model {path} is missing or damaged: {error}") from error
+        name = model if isinstance(model, Path) else "that was unpacked"
+        raise SetupError(f"the model {name} is missing or damaged: {error}") from error

@@ -99,6 +99,13 @@ def _add_trainers(train: argparse.ArgumentParser) -> None:
     words = models.add_parser(
         "text-purifier", help="the word list and the gibberish tagger, in place"
     )
+    ocr = models.add_parser("ocr", help="the network that finds small text, in place")
+    ocr.add_argument(
+        "--tessdata",
+        type=Path,
+        metavar="DIR",
+        help="convert these tessdata_fast recognisers instead",
+    )
     for model in (judge, words):
         model.add_argument(
             "--data", type=Path, required=True, metavar="DIR", help="holds train/ and judge/train/"
@@ -117,7 +124,8 @@ def _add_trainers(train: argparse.ArgumentParser) -> None:
         metavar="SOURCE",
         help="leave a source out, to validate on it",
     )
-    denoiser.add_argument("--steps", type=int, metavar="N", help="batches to fit on")
+    for model in (denoiser, ocr):
+        model.add_argument("--steps", type=int, metavar="N", help="batches to fit on")
 
 
 def _service(name: str) -> str:

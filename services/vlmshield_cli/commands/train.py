@@ -9,26 +9,29 @@ from vlmshield_cli.wiring import model_store
 
 
 def run(args: Namespace) -> int:
-    if args.model == "text-purifier":
-        from vlmshield_train import text_purifier
+    match args.model:
+        case "judge":
+            from vlmshield_train.judge import fit as judge
 
-        text_purifier.train(args.data)
-        return 0
-    if args.model == "judge":
-        from vlmshield_train.judge import fit as judge
+            store = model_store(load_settings(args.config))
+            judge.train(args.data, args.out, store, **_given(args, "epochs", "seed", "hold_out"))
+            print(f"To use it: VLMSHIELD_JUDGE__WEIGHTS_DIR={args.out}", file=sys.stderr)
+        case "denoiser":
+            from vlmshield_train.denoiser import fit as denoiser
 
-        store = model_store(load_settings(args.config))
-        judge.train(args.data, args.out, store, hold_out=args.hold_out, **_given(args, "epochs"))
-        setting = "JUDGE"
-    else:
-        from vlmshield_train.denoiser import fit as denoiser
+            denoiser.train(args.out, **_given(args, "steps", "seed"))
+            print(f"To use it: VLMSHIELD_IMAGE_PURIFIER__WEIGHTS_DIR={args.out}", file=sys.stderr)
+        case "text-purifier":
+            from vlmshield_train import text_purifier
 
-        denoiser.train(args.out, **_given(args, "steps"))
-        setting = "IMAGE_PURIFIER"
-    print(f"To use these weights, set VLMSHIELD_{setting}__WEIGHTS_DIR={args.out}", file=sys.stderr)
+            text_purifier.train(args.data)
+        case "ocr":
+            from vlmshield_train.ocr import fit as ocr
+
+            ocr.train(args.tessdata, **_given(args, "steps"))
     return 0
 
 
-def _given(args: Namespace, length: str) -> dict[str, Any]:
-    """Each model states its own default length."""
-    return {name: value for name in ("seed", length) if (value := getattr(args, name)) is not None}
+def _given(args: Namespace, *names: str) -> dict[str, Any]:
+    """Each model states its own defaults."""
+    return {name: value for name in names if (value := getattr(args, name)) is not None}

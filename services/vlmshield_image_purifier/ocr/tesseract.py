@@ -33,8 +33,7 @@ class TesseractRecogniser:
 
     @cached_property
     def _network(self) -> _Network:
-        # The runtime takes a model's bytes wherever it takes a path.
-        session = open_session(lzma.decompress(self._packed), threads=1)  # type: ignore[arg-type]
+        session = open_session(lzma.decompress(self._packed), threads=1)
         metadata = session.get_modelmeta().custom_metadata_map
         spellings = {tuple(codes): text for codes, text in json.loads(metadata["spellings"])[::-1]}
         return _Network(
