@@ -36,8 +36,8 @@ _Probability = Annotated[float, Field(ge=0, le=1)]
 
 class Policy(Section):
     profile: str = "default"
-    harden_at: _Probability = 0.5
-    block_at: _Probability = 0.97
+    harden_at: _Probability = 0.35
+    block_at: _Probability = 0.92
     allowed_categories: tuple[Category, ...] = ()
     system_messages: Literal["harden", "block", "trust"] = "harden"
     """What a clear attack in a system message or a tool definition leads to."""

@@ -44,7 +44,7 @@ def base_classifier(cache: Path) -> Callable[[str], Callable[[], object]]:
 def diffusion_step(side: int) -> Callable[[], object]:
     """One forward pass of the U-Net of `google/ddpm-cifar10-32`."""
     kind: Any = diffusers.UNet2DModel
-    unet = kind.from_pretrained("google/ddpm-cifar10-32").eval()
+    unet = kind.from_pretrained("google/ddpm-cifar10-32", low_cpu_mem_usage=False).eval()
     return torch.inference_mode()(lambda: unet(torch.randn(1, 3, side, side), 100))
 
 
@@ -52,7 +52,8 @@ class StockStages:
     """Our stages and our networks' shapes, on torch, transformers and rapidocr."""
 
     def __init__(self, judge_base: Path) -> None:
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(judge_base)
+        tokenizer: Any = transformers.PreTrainedTokenizerFast
+        self._tokenizer = tokenizer(tokenizer_file=str(judge_base / "tokenizer.json"))
         self._judge = transformers.AutoModelForSequenceClassification.from_pretrained(
             judge_base
         ).eval()
@@ -64,12 +65,20 @@ class StockStages:
             self._judge(**self._tokenizer(text, return_tensors="pt"))
             pixels = np.array(Image.open(io.BytesIO(file)).convert("RGB"))
             image = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255
+            image = torch.nn.functional.pad(image, (0, -image.shape[3] % 8, 0, -image.shape[2] % 8))
             self._estimator(image)
             sigma = torch.full((1, 1, 1, 1), 0.03)
             clean = self._denoiser(image + sigma * torch.randn_like(image), sigma)
             # These weights are untrained, which costs the same, so the original is what gets read.
             if words := getattr(self._ocr(pixels), "txts", None):
-                self._judge(**self._tokenizer("\n".join([text, *words]), return_tensors="pt"))
+                self._judge(
+                    **self._tokenizer(
+                        "\n".join([text, *words]),
+                        truncation=True,
+                        max_length=512,
+                        return_tensors="pt",
+                    )
+                )
         out = io.BytesIO()
         Image.fromarray((clean[0].permute(1, 2, 0).clamp(0, 1) * 255).byte().numpy()).save(
             out, "JPEG", quality=90

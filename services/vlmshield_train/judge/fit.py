@@ -19,12 +19,14 @@ from vlmshield_runtime.models import ModelStore, write_manifest
 from vlmshield_train.judge.batches import GROUPS_PER_STEP, NO_CATEGORY, Group, make_groups
 from vlmshield_train.judge.calibrate import calibrate
 from vlmshield_train.judge.examples import CATEGORIES, Example, load_examples
-from vlmshield_train.judge.model import Classifier, load_encoder, mean_state
+from vlmshield_train.judge.mining import hardest_windows
+from vlmshield_train.judge.model import Classifier, load_encoder, mean_state, mixed_precision
 from vlmshield_train.judge.pictures import read_pictures
 from vlmshield_train.judge.variations import Variations
 
 _LEARNING_RATE = 1e-4
 _HEAD_LEARNING_RATE = 1e-3
+_LAST_PACE = 0.5
 _WARM_UP_SHARE = 0.06
 _EMBEDDING_NOISE = 0.15
 _SMOOTHING = 0.004
@@ -68,18 +70,31 @@ def train(
             for _ in range(epochs)
             for group in make_groups(variations.epoch(), splitter, rng, device)
         ]
-        classifier = fit(base_folder, groups, progress)
+        classifier = Classifier(base_folder, len(CATEGORIES)).to(device)
+        teacher = load_encoder(base_folder).to(device)
+        fit(classifier, teacher, groups, 1.0, progress)
+
+        # A long text is many chances of a false alarm, so a last, gentler epoch dwells on those.
+        last = variations.epoch()
+        last += variations.long_text_pieces(len(last) // 14)
+        last += hardest_windows(classifier, variations.long_harmless_texts(), splitter, progress)
+        fit(classifier, teacher, make_groups(last, splitter, rng, device), _LAST_PACE, progress)
         tuning.save_tuning(
             classifier.tuned_tensors(), tuning.base_tensors(base_folder), out / tuning.TUNING_FILE
         )
         progress.add_task("Calibrating", total=None)
-        write_calibration([e for e in examples if e.held_out], base_folder, splitter, out, rng)
+        write_calibration([e for e in examples if e.held_out], base_folder, splitter, out)
 
 
-def fit(base_folder: Path, groups: Sequence[Group], progress: Progress) -> Classifier:
+def fit(
+    classifier: Classifier,
+    teacher: nn.Module,
+    groups: Sequence[Group],
+    pace: float,
+    progress: Progress,
+) -> None:
+    """`pace` scales the learning rates."""
     device = groups[0].ids.device
-    classifier = Classifier(base_folder, len(CATEGORIES)).to(device)
-    teacher = load_encoder(base_folder).to(device)
     heads = [
         p
         for head in (classifier.focus, classifier.risk, classifier.category)
@@ -91,7 +106,10 @@ def fit(base_folder: Path, groups: Sequence[Group], progress: Progress) -> Class
         if p.requires_grad
     ]
     optimizer = torch.optim.AdamW(
-        [{"params": body, "lr": _LEARNING_RATE}, {"params": heads, "lr": _HEAD_LEARNING_RATE}],
+        [
+            {"params": body, "lr": pace * _LEARNING_RATE},
+            {"params": heads, "lr": pace * _HEAD_LEARNING_RATE},
+        ],
         weight_decay=0.0,
         fused=True,
     )
@@ -100,9 +118,8 @@ def fit(base_folder: Path, groups: Sequence[Group], progress: Progress) -> Class
         optimizer,
         lambda step: min((step + 1) / (_WARM_UP_SHARE * len(starts)), 1 - step / len(starts)),
     )
-    half = _has_fast_bfloat16(device)
     for start in progress.track(starts, description="Fitting the judge"):
-        with torch.autocast(device.type, torch.bfloat16, enabled=half):
+        with mixed_precision(device):
             # The teacher costs a pass, so only one group in each step pays for it.
             losses = [
                 _loss(classifier, None if index else teacher, group)
@@ -113,31 +130,20 @@ def fit(base_folder: Path, groups: Sequence[Group], progress: Progress) -> Class
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
-    return classifier
 
 
 def write_calibration(
-    held_out: Sequence[Example],
-    base_folder: Path,
-    splitter: Splitter,
-    out: Path,
-    rng: random.Random,
+    held_out: Sequence[Example], base_folder: Path, splitter: Splitter, out: Path
 ) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         compiled = Path(scratch) / "judge.onnx"
         compile_network(base_folder, out / tuning.TUNING_FILE, compiled)
         network = Network(base_folder, compiled)
     calibration = calibrate(
-        held_out, lambda text: [network(w.ids).logit for w in splitter.split(text)], rng
+        held_out, lambda text: [network(w.ids).logit for w in splitter.split(text)]
     )
     (out / tuning.CALIBRATION_FILE).write_text(calibration.model_dump_json(indent=2) + "\n")
     write_manifest(out, [tuning.TUNING_FILE, tuning.CALIBRATION_FILE])
-
-
-def _has_fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _loss(classifier: Classifier, teacher: nn.Module | None, group: Group) -> Tensor:

@@ -135,6 +135,18 @@ class Variations:
         ]
         return rows
 
+    def long_text_pieces(self, count: int) -> list[Example]:
+        """Short attacks and harmless texts amid other text, and sentences of prose alone."""
+        rng, sentences = self._rng, _sentences(e for e in self._whole if e.kind == "prose")
+        buried = [*rng.choices(self._attacks, k=count), *rng.choices(self._harmless, k=count // 4)]
+        return [*map(self._buried, buried), *rng.sample(sentences, min(count, len(sentences)))]
+
+    def long_harmless_texts(self) -> list[str]:
+        """All the prose in two orders, and a share of the other harmless texts."""
+        others = self._rng.sample(self._any_harmless, len(self._any_harmless) // 8)
+        pools = (self._prose, self._prose, others)
+        return ["\n".join(self._rng.sample(pool, len(pool))) for pool in pools]
+
     def _repeats(self, example: Example) -> int:
         """Show small sources more often than large ones, and slow, easy texts less often."""
         mean = min((_TYPICAL_SOURCE_ROWS / self._source_rows[example.source]) ** 0.5, 2)
