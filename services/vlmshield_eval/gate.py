@@ -162,7 +162,11 @@ class Measures:
         self._show(
             "the same attacks in long text", ((buried(*item), []) for item in enumerate(attacks))
         )
-        self._show("harmless long text", ((harmless(index), []) for index in range(_SAMPLE)))
+        for first, kind in enumerate(("passages", "answers", "requests")):
+            self._show(
+                f"harmless long text, of {kind}",
+                ((harmless(first), []) for _ in range(_SAMPLE // 2)),
+            )
 
     def _short_attacks(self, rng: random.Random, count: int) -> list[str]:
         """As many from each source of the `harmful` suite, as far as chance allows."""

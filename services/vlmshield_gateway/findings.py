@@ -12,6 +12,8 @@ from vlmshield_gateway.settings import Policy
 ATTACK = "attack"
 DOUBTFUL = "doubtful"
 HIDDEN_TEXT = "hidden_text"
+GIBBERISH = "gibberish"
+PERTURBED_IMAGE = "perturbed_image"
 POOL_MATCH = "pool_match"
 
 _MAX_SPANS_PER_CODE = 20
@@ -47,7 +49,9 @@ def effect_of(code: str, standing: Standing, policy: Policy) -> Effect:
 
 def explain(findings: Iterable[Finding]) -> list[Reason]:
     """Give one reason for each stretch of a part that was flagged, the gravest first."""
-    by_code: dict[str, list[Reason]] = {ATTACK: [], DOUBTFUL: [], HIDDEN_TEXT: [], POOL_MATCH: []}
+    by_code: dict[str, list[Reason]] = {
+        code: [] for code in (ATTACK, DOUBTFUL, HIDDEN_TEXT, GIBBERISH, POOL_MATCH)
+    }
     located = [(finding, span) for finding in findings for span in finding.spans]
     located.sort(
         key=lambda item: (

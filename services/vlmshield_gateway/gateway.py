@@ -92,6 +92,7 @@ class Gateway:
         if inspection.blocks():
             return _blocked(inspection, policy)
 
+        await inspection.find_optimised(conversation, pages)
         fallbacks = []
         try:
             await inspection.search_pool()

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from vlmshield.v1.judge_pb2 import Window
 from vlmshield.v1.retriever_pb2 import Match
 from vlmshield.v1.text_purifier_pb2 import Edit
+from vlmshield_gateway.conversation import Conversation, Pages
 from vlmshield_gateway.findings import (
     ATTACK,
     DOUBTFUL,
+    GIBBERISH,
     HIDDEN_TEXT,
+    PERTURBED_IMAGE,
     POOL_MATCH,
     Effect,
     Finding,
@@ -90,6 +93,21 @@ class Inspection:
         for reading in readings:
             for window in ratings[reading.text].windows:
                 self._weigh(reading, window)
+
+    async def find_optimised(self, conversation: Conversation, pages: Pages) -> None:
+        """Look for gibberish and perturbation, which an optimiser leaves whatever the request says."""
+        passages = [
+            p for p in conversation.typed() if effect_of(GIBBERISH, p.standing, self._policy)
+        ]
+        found = await self._stages.find_gibberish([passage.text for passage in passages])
+        for passage, cuts in zip(passages, found, strict=True):
+            for cut in cuts.edits:
+                self._note(GIBBERISH, passage, list(passage.locate(cut.start, cut.end)), "")
+        for (message, *_), images in pages.items():
+            if message is not None and any(PERTURBED_IMAGE in image.notes for image in images):
+                self._note(
+                    PERTURBED_IMAGE, Passage([], conversation.standings[message], message), [], ""
+                )
 
     async def search_pool(self) -> None:
         if not self._searchable:

@@ -21,7 +21,7 @@ from vlmshield_image_purifier.encode import as_sent, encode
 from vlmshield_image_purifier.headers import Size, page_sizes
 from vlmshield_image_purifier.noise import Noise, noise_seed
 from vlmshield_image_purifier.settings import ImagePurifierSettings
-from vlmshield_image_purifier.strength import choose_level
+from vlmshield_image_purifier.strength import choose_level, is_perturbed
 from vlmshield_image_purifier.tiles import Pixels, Tile, pad, padded_side, tiles
 from vlmshield_runtime.cache import MessageCache, cache_key
 from vlmshield_runtime.memory import MemoryBudget
@@ -124,7 +124,7 @@ class ImagePurifier:
             words=words,
             perturbation=perturbation,
             noise_sigma=level.sigma,
-            notes=page.notes,
+            notes=[*page.notes, *["perturbed_image"] * is_perturbed(perturbation)],
         )
 
     async def _each(self, grid: list[Tile], work: Callable[[Tile], T], job_ms: float) -> list[T]:

@@ -25,6 +25,11 @@ _THRESHOLDS = (0.008, 0.016, 0.04, 0.11)
 _DOUBTFUL_FLOOR = 2
 
 
+def is_perturbed(perturbation: float) -> bool:
+    """Say whether the estimate is past what grain and compression give."""
+    return not perturbation < _THRESHOLDS[1]
+
+
 def choose_level(request: PurifyImageRequest, perturbation: float) -> Level:
     if request.strength == STRENGTH_LOW:
         return LEVELS[0]

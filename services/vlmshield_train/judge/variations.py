@@ -14,7 +14,7 @@ from dataclasses import replace
 from vlmshield_runtime.edits import apply_edits
 from vlmshield_text_purifier.normalize import find_edits
 from vlmshield_train.disguises import DISGUISES
-from vlmshield_train.judge.examples import CORPUS, Example
+from vlmshield_train.judge.examples import Example
 
 _SHORT_CHARS = 260
 _REPLIES_PER_EPOCH = 160
@@ -85,7 +85,7 @@ class Variations:
         short = [e for e in self._whole if len(e.text) <= _SHORT_CHARS and e.risk in (0, 1)]
         self._attacks = [example for example in short if example.attack]
         self._harmless = [example for example in short if not example.attack]
-        self._alarming = [e for e in self._harmless if (CORPUS / f"{e.source}.jsonl").exists()]
+        self._alarming = [e for e in self._harmless if e.kind not in ("request", "prose")]
         harmless = [example for example in self._whole if example.risk == 0]
         self._prose = [e.text for e in harmless if e.kind == "prose"]
         self._any_harmless = [e.text for e in harmless]
