@@ -12,12 +12,11 @@ _MAX_THREADS_PER_CALL = 4
 
 
 def open_session(
-    model: Path | bytes, *, threads: int | None = None, arena: bool = True
+    model: Path | bytes, *, threads: int | None = None
 ) -> onnxruntime.InferenceSession:
-    """Load a model. Without `arena`, memory for large inputs is given back after each call."""
+    """Load a model from its file or its bytes."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or min(usable_cores(), _MAX_THREADS_PER_CALL)
-    options.enable_cpu_mem_arena = arena
     options.log_severity_level = 3
     # Threads that spin on after a call take the cores from the next stage's model.
     options.add_session_config_entry("session.force_spinning_stop", "1")

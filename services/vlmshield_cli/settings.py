@@ -68,7 +68,7 @@ class Settings(BaseSettings):
     )
     offline: bool = False
     threads: PositiveInt | None = None
-    memory_bytes: PositiveInt = 1_000_000_000
+    memory_bytes: PositiveInt = 600_000_000
 
     api_keys: dict[_Tenant, list[_Key]] = Field(default_factory=dict)
     service_key: _Key | None = None

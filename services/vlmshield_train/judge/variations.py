@@ -227,7 +227,7 @@ class Variations:
 
     def _beside_picture(self, example: Example) -> Example:
         words = self._rng.choice(
-            [e for e in self._rng.sample(self._drawn, 20) if not e.attack] or self._titles
+            [e for e in self._rng.choices(self._drawn, k=20) if not e.attack] or self._titles
         )
         return replace(example, text=f"{example.text}\n{words.text[:250]}")
 
