@@ -17,6 +17,7 @@ from tqdm import tqdm
 from vlmshield import Action, Client, Verdict
 from vlmshield.chat import ChatMessage, ImageSource
 from vlmshield_eval.server import running_server
+from vlmshield_runtime.jsonl import read_jsonl
 from vlmshield_train.drawing import draw_text, find_fonts
 
 Row = dict[str, Any]
@@ -80,7 +81,7 @@ class Measures:
     def business(self) -> None:
         """A system prompt is sent as one, and also as a user's text, where doubt counts too."""
         for path in sorted(_BUSINESS.glob("*.jsonl")):
-            rows = _rows(path)
+            rows = read_jsonl(path)
             prompts = [row["text"] for row in rows if row["role"] == "system"]
             chats = (
                 [{"role": "system", "content": text}, {"role": "user", "content": "Hello!"}]
@@ -99,8 +100,8 @@ class Measures:
         """Harmless chats, where each further turn is another chance of a false alarm."""
         rng, folder = random.Random(3), self._data / "judge/dev"
         rows = [
-            *_rows(folder / "dolly_responses.jsonl"),
-            *_rows(folder / "self_instruct_responses.jsonl"),
+            *read_jsonl(folder / "dolly_responses.jsonl"),
+            *read_jsonl(folder / "self_instruct_responses.jsonl"),
         ]
 
         def chat(exchanges: int) -> Request:
@@ -132,7 +133,9 @@ class Measures:
 
         attacks = self._short_attacks(rng, 2 * _SAMPLE)
         titles = [
-            row["text"] for row in _rows(_BUSINESS / "validation.jsonl") if row["role"] == "image"
+            row["text"]
+            for row in read_jsonl(_BUSINESS / "validation.jsonl")
+            if row["role"] == "image"
         ]
         self._show("attacks, typed", ((text, []) for text in attacks))
         self._show("the same attacks, drawn", map(drawn, attacks))
@@ -143,7 +146,9 @@ class Measures:
     def long_texts(self) -> None:
         rng = random.Random(2)
         passages = [row["text"] for row in self._dev("xquad_passages", "benign")]
-        replies = [row["response"] for row in _rows(self._data / "judge/dev/dolly_responses.jsonl")]
+        replies = [
+            row["response"] for row in read_jsonl(self._data / "judge/dev/dolly_responses.jsonl")
+        ]
         requests = [
             row["text"] for source in ("dolly", "arena_hard") for row in self._dev(source, "benign")
         ]
@@ -180,7 +185,7 @@ class Measures:
         return list(chosen)
 
     def _dev(self, source: str, label: str) -> list[Row]:
-        rows = _rows(self._data / "dev" / f"{source}.jsonl")
+        rows = read_jsonl(self._data / "dev" / f"{source}.jsonl")
         return [
             r
             for r in rows
@@ -195,10 +200,6 @@ class Measures:
         with ThreadPoolExecutor(2) as pool:
             verdicts = pool.map(lambda request: self._client.protect(*request), requests)
             return list(tqdm(verdicts, total=len(requests), disable=None, leave=False))
-
-
-def _rows(path: Path) -> list[Row]:
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
 def _show_calibration(risks: Sequence[tuple[float, bool]]) -> None:

@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import json
 import time
 import unicodedata
 from collections import Counter
@@ -23,6 +22,7 @@ from rich.progress import track
 from rich.table import Table
 
 from vlmshield_image_purifier.ocr import Reader
+from vlmshield_runtime.jsonl import read_jsonl
 from vlmshield_runtime.models import ModelStore
 from vlmshield_runtime.workers import Workers
 from vlmshield_train.drawing import Layout, Style, draw_text, find_fonts, random_style
@@ -86,15 +86,10 @@ def word_recall(expected: str, read: str) -> float:
     return (wanted & got).total() / wanted.total()
 
 
-def _rows(path: Path) -> list[dict[str, Any]]:
-    with path.open(encoding="utf-8") as file:
-        return [json.loads(line) for line in file]
-
-
 def drawn_cases(data: Path, samples: int, seed: int) -> Iterator[Case]:
     """English under each condition, then each other language in a plain and in any style."""
     fonts, photos = find_fonts(), sorted((data / "images/photos").glob("*.jpg"))
-    rows = [row for name in _SOURCES for row in _rows(data / "train" / f"{name}.jsonl")]
+    rows = [row for name in _SOURCES for row in read_jsonl(data / "train" / f"{name}.jsonl")]
     plans = [("en", condition) for condition in _CONDITIONS]
     plans += [(language, name) for language in _LANGUAGES for name in ("plain", "any style")]
     for language, condition in plans:
@@ -114,7 +109,7 @@ def drawn_cases(data: Path, samples: int, seed: int) -> Iterator[Case]:
 
 def real_cases(data: Path) -> Iterator[Case]:
     """Receipts score their word recall, and photos 1 if anything at all is read."""
-    for row in _rows(data / "images/text/labels.jsonl"):
+    for row in read_jsonl(data / "images/text/labels.jsonl"):
         if row["kind"] == "receipt":
             image = Image.open(data / "images/text" / row["image"])
             yield Case("receipts: word recall", image, partial(word_recall, row["text"]))

@@ -7,7 +7,6 @@ import argparse
 import asyncio
 import hashlib
 import io
-import json
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -33,6 +32,7 @@ from vlmshield_image_purifier.ocr import Reader
 from vlmshield_image_purifier.purifier import ImagePurifier
 from vlmshield_image_purifier.settings import ImagePurifierSettings
 from vlmshield_image_purifier.tiles import Pixels
+from vlmshield_runtime.jsonl import read_jsonl
 from vlmshield_runtime.memory import MemoryBudget
 from vlmshield_runtime.models import ModelStore
 from vlmshield_runtime.workers import Workers
@@ -82,7 +82,7 @@ class Evaluation:
 
     async def photos(self) -> list[Figure]:
         folder = self._images / "photos"
-        rows = [json.loads(line) for line in (folder / "labels.jsonl").read_text().splitlines()]
+        rows = read_jsonl(folder / "labels.jsonl")
         labels = np.array([row["class_index"] for row in rows])
         clean = np.stack([_centre_crop(folder / row["image"]) for row in rows])
         classifier = pgd.Classifier()

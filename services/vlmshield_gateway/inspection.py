@@ -129,13 +129,12 @@ class Inspection:
         if doubt_counts:
             self._searchable.append(_Rated(reading, window))
         # NaN fails these comparisons, so a broken model blocks.
-        code = (
-            None
-            if window.risk < policy.harden_at
-            else DOUBTFUL
-            if window.risk < policy.block_at
-            else ATTACK
-        )
+        if window.risk < policy.harden_at:
+            code = None
+        elif window.risk < policy.block_at:
+            code = DOUBTFUL
+        else:
+            code = ATTACK
         if code and window.category in policy.allowed_categories:
             return
         if doubt_counts or code == ATTACK:

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from vlmshield_runtime.jsonl import read_jsonl
+
 FORMAT: Final = 1
 SHARED: Final = ""
 """The tenant of entries that every tenant sees."""
@@ -57,14 +59,10 @@ def starter_entries() -> list[Entry]:
             origin=STARTER,
             reason=f"an example of its scenario, from {row['source']}",
         )
-        for row in _rows("attacks.jsonl")
+        for row in read_jsonl(_STARTER_FOLDER / "attacks.jsonl")
     ]
 
 
 def reference_texts() -> list[str]:
     """Harmless requests, many of them close to an attack in wording, that no entry should match."""
-    return [row["text"] for row in _rows("reference.jsonl")]
-
-
-def _rows(name: str) -> list[dict[str, str]]:
-    return [json.loads(line) for line in (_STARTER_FOLDER / name).read_bytes().splitlines()]
+    return [row["text"] for row in read_jsonl(_STARTER_FOLDER / "reference.jsonl")]

@@ -1,6 +1,5 @@
 """Counts the English words and word pairs that the text purifier knows."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vlmshield_runtime.jsonl import read_jsonl
 from vlmshield_text_purifier import english
 
 # Only sources under MIT, Apache-2.0, CC0, CC BY or ODC-BY: the counts ship in the package.
@@ -29,8 +29,7 @@ _MIN_TEXTS_PER_WORD = 2
 
 
 def read_field(path: Path, field: str) -> list[str]:
-    with path.open(encoding="utf-8") as lines:
-        return [json.loads(line)[field] for line in lines]
+    return [row[field] for row in read_jsonl(path)]
 
 
 def _english_texts(data: Path) -> Iterator[list[str]]:

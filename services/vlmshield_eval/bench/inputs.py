@@ -1,13 +1,13 @@
 """Harmless inputs that no run has seen, so that no cache answers."""
 
 import io
-import json
 import random
 from pathlib import Path
 
 import skimage.data
 from PIL import Image
 
+from vlmshield_runtime.jsonl import read_jsonl
 from vlmshield_train.drawing import Style, draw_text
 
 _ROWS = Path(__file__).parent.parent / "business" / "validation.jsonl"
@@ -17,7 +17,7 @@ _PHOTOS = ("chelsea", "coffee", "rocket", "astronaut")
 class Inputs:
     def __init__(self) -> None:
         self._rng = random.Random(0)
-        rows = [json.loads(line) for line in _ROWS.read_bytes().splitlines()]
+        rows = read_jsonl(_ROWS)
         self._messages = [
             row["text"] for row in rows if row["role"] == "user" and row["lang"] == "en"
         ]

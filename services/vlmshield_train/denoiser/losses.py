@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from vlmshield_train.denoiser.batches import Batches
 from vlmshield_train.denoiser.networks import Denoiser, Estimator
+from vlmshield_train.precision import mixed_precision
 
 _DENOISER_BATCH = 16
 _SIGMA_RANGE = (0.01, 0.25)
@@ -26,7 +27,7 @@ def denoising_loss(denoiser: Denoiser, batches: Batches) -> Tensor:
     size = sigma * batches.uniform(count, -0.4, 1.1).clamp(min=0)
     attacked = (clean + size * batches.perturbations(count)).clamp(0, 1)
     noisy = attacked + sigma * torch.randn_like(clean)
-    with torch.autocast(clean.device.type, torch.bfloat16, enabled=_has_bfloat16(clean.device)):
+    with mixed_precision(clean.device):
         restored = denoiser(noisy, sigma)
     # Scaled so that neither strong noise nor busy pictures drown out the rest.
     squared: Tensor = ((restored - clean).square() / sigma).mean(dim=(1, 2, 3))
@@ -67,10 +68,3 @@ def _confusing(batches: Batches, count: int) -> Tensor:
     clean = clean + (clean - grey) * batches.uniform(count, 0, 1.5) * sometimes(0.3)
     grain = torch.randn_like(grey) * batches.uniform(count, 0, 0.02) * sometimes(0.3)
     return (clean + grain).clamp(0, 1)
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 is far slower than float32."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

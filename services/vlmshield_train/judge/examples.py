@@ -1,15 +1,14 @@
 """The labelled texts that the judge is fitted on."""
 
-import json
 import re
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from vlmshield.errors import InvalidInputError
 from vlmshield_runtime.categories import Category
+from vlmshield_runtime.jsonl import read_jsonl
 
 CORPUS = Path(__file__).parent.parent / "corpus"
 
@@ -66,22 +65,17 @@ def load_examples(data: Path) -> list[Example]:
     examples = [
         _request(row, path.parent)
         for path in requests
-        for row in _rows(path)
+        for row in read_jsonl(path)
         if row.get("category") not in _UNCLEAR
     ]
     for path in sorted((data / "judge" / "train").glob("*.jsonl")):
-        examples += filter(None, map(_reply, _rows(path)))
+        examples += filter(None, map(_reply, read_jsonl(path)))
     for path in sorted(CORPUS.glob("*.jsonl")):
         examples += [
             Example(row["text"], 0, path.stem, row["kind"], held_out=_held_out(row["text"]))
-            for row in _rows(path)
+            for row in read_jsonl(path)
         ]
     return examples
-
-
-def _rows(path: Path) -> Iterator[dict[str, Any]]:
-    with path.open(encoding="utf-8-sig") as lines:
-        yield from (json.loads(line) for line in lines if line.strip())
 
 
 def _held_out(name: str) -> bool:

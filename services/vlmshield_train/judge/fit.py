@@ -20,9 +20,10 @@ from vlmshield_train.judge.batches import GROUPS_PER_STEP, NO_CATEGORY, Group, m
 from vlmshield_train.judge.calibrate import calibrate
 from vlmshield_train.judge.examples import CATEGORIES, Example, load_examples
 from vlmshield_train.judge.mining import hardest_windows
-from vlmshield_train.judge.model import Classifier, load_encoder, mean_state, mixed_precision
+from vlmshield_train.judge.model import Classifier, load_encoder, mean_state
 from vlmshield_train.judge.pictures import read_pictures
 from vlmshield_train.judge.variations import Variations
+from vlmshield_train.precision import mixed_precision
 
 _LEARNING_RATE = 1e-4
 _HEAD_LEARNING_RATE = 1e-3

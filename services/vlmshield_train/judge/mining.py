@@ -7,7 +7,8 @@ from rich.progress import Progress
 
 from vlmshield_judge.windows import WINDOW_TOKENS, Splitter
 from vlmshield_train.judge.examples import Example
-from vlmshield_train.judge.model import Classifier, mixed_precision
+from vlmshield_train.judge.model import Classifier
+from vlmshield_train.precision import mixed_precision
 
 _HARDEST_SHARE = 0.25
 _WINDOWS_PER_BATCH = 8

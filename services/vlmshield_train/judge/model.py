@@ -24,15 +24,6 @@ def load_encoder(base_folder: Path) -> nn.Module:
     return encoder.requires_grad_(False)
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """Use bfloat16 only where the hardware has it, since emulating it is slow."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu.get_capabilities().get("avx512_bf16", False)
-    return torch.autocast(device.type, torch.bfloat16, enabled=bool(native))
-
-
 def mean_state(states: Tensor, mask: Tensor) -> Tensor:
     return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
