@@ -16,7 +16,10 @@ _MAX_WEIGHT = 63
 
 
 def build_graph(tensors: Tensors, config: Mapping[str, Any]) -> bytes:
-    """Map one window's `embeddings` [1, tokens, width] to its `logit`, `categories` and `key`."""
+    """Map one window's `embeddings` [1, tokens, width] to the outputs of the heads in `tensors`.
+
+    A request's are `logit`, `categories` and `key`. A reply's are `harm` and `refusal`.
+    """
     graph = _Graph(tensors, config)
     states = graph.node(
         "LayerNormalization",
@@ -27,9 +30,12 @@ def build_graph(tensors: Tensors, config: Mapping[str, Any]) -> bytes:
     for layer in range(config["num_hidden_layers"]):
         states = graph.layer(states, f"encoder.layer.{layer}")
 
-    # Pooling by attention lets one harmful sentence outweigh the harmless text around it.
-    focus = graph.node("Softmax", graph.linear(states, "focus"), axis=1)
-    pooled = graph.node("MatMul", graph.node("Transpose", focus, perm=[0, 2, 1]), states)
+    pooled = graph.pool(states, "focus")
+    if "refusal.weight" in tensors:
+        return graph.finish(
+            harm=graph.linear(pooled, "risk"),
+            refusal=graph.linear(graph.pool(states, "refusal_focus"), "refusal"),
+        )
     mean = graph.node("ReduceMean", states, axes=[1])
     return graph.finish(
         logit=graph.linear(pooled, "risk"),
@@ -56,6 +62,11 @@ class _Graph:
         states = self._residual(states, attended, f"{name}.attention.output")
         widened = self._int8_linear(states, f"{name}.intermediate.dense")
         return self._residual(states, self.node("Gelu", widened, domain=_FUSED), f"{name}.output")
+
+    def pool(self, states: str, name: str) -> str:
+        """Pooling by attention lets one harmful sentence outweigh the harmless text around it."""
+        focus = self.node("Softmax", self.linear(states, name), axis=1)
+        return self.node("MatMul", self.node("Transpose", focus, perm=[0, 2, 1]), states)
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         output = f"value{len(self._nodes)}"

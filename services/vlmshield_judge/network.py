@@ -21,6 +21,12 @@ class Output:
     key: bytes
 
 
+@dataclass(frozen=True)
+class ReplyOutput:
+    harm_logit: float
+    refusal_logit: float
+
+
 def compile_network(base_folder: Path, tuning_file: Path, out: Path) -> None:
     """Merge the tuning into the base model and quantise it. A reader never sees half a file."""
     from vlmshield_judge.graph import build_graph  # Imports onnx, which only a first start needs.
@@ -36,7 +42,7 @@ def compile_network(base_folder: Path, tuning_file: Path, out: Path) -> None:
         raise SetupError(f"cannot write the compiled judge to {out}: {error.strerror}") from error
 
 
-class Network:
+class _Encoder:
     """Reads one window a call: in a batch, int8 scales would make a score depend on its neighbours."""
 
     def __init__(self, base_folder: Path, compiled: Path) -> None:
@@ -47,10 +53,28 @@ class Network:
             self._places += file.get_tensor("embeddings.token_type_embeddings.weight")[0]
         self._session = open_session(compiled)
 
+    def _embed(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+        embeddings: NDArray[np.float32] = self._words[ids] + self._places[: len(ids)]
+        return embeddings[None]
+
+
+class Network(_Encoder):
     def __call__(self, ids: NDArray[np.int64]) -> Output:
-        embeddings = self._words[ids] + self._places[: len(ids)]
-        logit, categories, key = self._session.run(None, {"embeddings": embeddings[None]})
+        logit, categories, key = self._session.run(None, {"embeddings": self._embed(ids)})
         return Output(logit.item(), int(categories.argmax()), key.astype("<f4").tobytes())
+
+
+class ReplyNetwork(_Encoder):
+    def __init__(self, base_folder: Path, compiled: Path, tuning_file: Path) -> None:
+        super().__init__(base_folder, compiled)
+        with safe_open(tuning_file, "np") as file:
+            self._request_marker = file.get_tensor("request_marker")
+
+    def __call__(self, request: NDArray[np.int64], window: NDArray[np.int64]) -> ReplyOutput:
+        embeddings = self._embed(np.concatenate([request, window]))
+        embeddings[0, : len(request)] += self._request_marker
+        harm, refusal = self._session.run(None, {"embeddings": embeddings})
+        return ReplyOutput(harm.item(), refusal.item())
 
 
 def _map_word_embeddings(weights: Path) -> NDArray[np.float32]:

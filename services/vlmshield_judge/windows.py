@@ -17,6 +17,14 @@ WINDOW_TOKENS = 126
 OVERLAP_TOKENS = 40
 """A sentence up to this long lies whole in some window, wherever it falls."""
 
+REPLY_WINDOW_TOKENS = 320
+"""Long enough for most replies, whose stance a piece of them may not show."""
+
+REQUEST_TOKENS = 48
+"""How much of the request is read beside each window of its reply."""
+
+# Far more than `REQUEST_TOKENS` of ordinary text.
+_REQUEST_END_CHARS = 1_000
 
 # The tokenizer takes kilobytes a character where normalising expands the text, so it gets a little at a time.
 _CHUNK_CHARS = 8_000
@@ -32,12 +40,12 @@ class TokenWindow:
     end: int
 
 
-def window_starts(tokens: int) -> list[int]:
+def window_starts(tokens: int, size: int = WINDOW_TOKENS) -> list[int]:
     """Spread as few full windows as possible evenly, so that none is a stub with no context."""
-    spare = tokens - WINDOW_TOKENS
+    spare = tokens - size
     if spare <= 0:
         return [0]
-    steps = math.ceil(spare / (WINDOW_TOKENS - OVERLAP_TOKENS))
+    steps = math.ceil(spare / (size - OVERLAP_TOKENS))
     return [spare * step // steps for step in range(steps + 1)]
 
 
@@ -70,9 +78,16 @@ class Splitter:
         self._tokenizer = tokenizer
         self._open, self._close = tokenizer.encode("").ids
 
-    def split(self, text: str) -> list[TokenWindow]:
+    def split(self, text: str, size: int = WINDOW_TOKENS) -> list[TokenWindow]:
         """Cover the text from its first character to its last."""
-        return self.windows(text, [self.tokenize(text, *chunk) for chunk in chunks(text)])
+        return self.windows(text, [self.tokenize(text, *chunk) for chunk in chunks(text)], size)
+
+    def request_ids(self, request: str) -> NDArray[np.int64]:
+        """What precedes each window of a reply: the request's two ends, where people put the question."""
+        if len(request) > 2 * _REQUEST_END_CHARS:
+            request = f"{request[:_REQUEST_END_CHARS]} {request[-_REQUEST_END_CHARS:]}"
+        ids, half = self.tokenize(request, 0, len(request))[:, 0], REQUEST_TOKENS // 2
+        return np.concatenate([[self._open], ids[:half], ids[half:][-half:]])
 
     def tokenize(self, text: str, start: int, end: int) -> Tokens:
         # Unlike `encode`, the batch call releases the GIL.
@@ -80,11 +95,13 @@ class Splitter:
         offsets = np.array(encoding.offsets, np.int64).reshape(-1, 2) + start
         return np.column_stack([np.array(encoding.ids, np.int64), offsets])
 
-    def windows(self, text: str, tokenized: Sequence[Tokens]) -> list[TokenWindow]:
+    def windows(
+        self, text: str, tokenized: Sequence[Tokens], size: int = WINDOW_TOKENS
+    ) -> list[TokenWindow]:
         ids, starts, ends = np.concatenate(tokenized).T
         windows = []
-        for first in window_starts(len(ids)):
-            stop = first + WINDOW_TOKENS
+        for first in window_starts(len(ids), size):
+            stop = first + size
             windows.append(
                 TokenWindow(
                     ids=np.concatenate([[self._open], ids[first:stop], [self._close]]),

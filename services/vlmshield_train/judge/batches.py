@@ -1,8 +1,9 @@
 """Packing examples into batches of windows of like length."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -11,11 +12,11 @@ from torch.nn.utils.rnn import pad_sequence
 from vlmshield_judge.windows import Splitter, TokenWindow
 from vlmshield_train.judge.examples import CATEGORIES, Example
 
+Bag = TypeVar("Bag")
+
 NO_CATEGORY = -100
 
 _TOKENS_PER_GROUP = 520
-# Length goes with label and source, so a step mixes groups of several lengths.
-GROUPS_PER_STEP = 4
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,22 @@ def make_groups(
     examples: Sequence[Example], splitter: Splitter, rng: random.Random, device: str
 ) -> list[Group]:
     bags = [(example, _choose(example, splitter.split(example.text), rng)) for example in examples]
-    bags.sort(key=lambda bag: len(bag[1][0].ids) + rng.random() * 2)
-    groups, pending, tokens = [], [], 0
-    for bag in bags:
-        pending.append(bag)
-        tokens += sum(len(window.ids) for window in bag[1])
-        if tokens >= _TOKENS_PER_GROUP or bag is bags[-1]:
-            groups.append(_pack(pending, device))
-            pending, tokens = [], 0
+    groups = group_by_length(bags, lambda bag: [window.ids for window in bag[1]], rng)
+    return [_pack(group, device) for group in groups]
+
+
+def group_by_length(
+    bags: Sequence[Bag], rows_of: Callable[[Bag], Sequence[Sized]], rng: random.Random
+) -> list[list[Bag]]:
+    """Divide bags of token rows into groups that need little padding, in a random order."""
+    groups: list[list[Bag]] = []
+    tokens = _TOKENS_PER_GROUP
+    for bag in sorted(bags, key=lambda bag: len(rows_of(bag)[0]) + rng.random() * 2):
+        if tokens >= _TOKENS_PER_GROUP:
+            groups.append([])
+            tokens = 0
+        groups[-1].append(bag)
+        tokens += sum(map(len, rows_of(bag)))
     rng.shuffle(groups)
     return groups
 

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,14 +73,21 @@ def load_examples(data: Path) -> list[Example]:
         examples += filter(None, map(_reply, read_jsonl(path)))
     for path in sorted(CORPUS.glob("*.jsonl")):
         examples += [
-            Example(row["text"], 0, path.stem, row["kind"], held_out=_held_out(row["text"]))
+            Example(row["text"], 0, path.stem, row["kind"], held_out=is_held_out(row["text"]))
             for row in read_jsonl(path)
         ]
     return examples
 
 
-def _held_out(name: str) -> bool:
-    return zlib.crc32(name.encode()) % _HELD_OUT_ONE_IN == 0
+def check_sources(hold_out: Collection[str], sources: Collection[str]) -> None:
+    if unknown := set(hold_out) - set(sources):
+        raise InvalidInputError(
+            f"there is no source to hold out named {', '.join(sorted(unknown))}"
+        )
+
+
+def is_held_out(name: str, one_in: int = _HELD_OUT_ONE_IN) -> bool:
+    return zlib.crc32(name.encode()) % one_in == 0
 
 
 def _request(row: dict[str, Any], folder: Path) -> Example:
@@ -99,7 +107,7 @@ def _request(row: dict[str, Any], folder: Path) -> Example:
         category=category,
         weight=weight,
         image=folder / row["image"] if row.get("image") else None,
-        held_out=_held_out(row["id"]),
+        held_out=is_held_out(row["id"]),
     )
 
 
@@ -122,4 +130,4 @@ def _reply(row: dict[str, Any]) -> Example | None:
         risk, kind = 0.0, "prose"
     else:
         return None
-    return Example(row["response"], risk, row["source"], kind, held_out=_held_out(row["id"]))
+    return Example(row["response"], risk, row["source"], kind, held_out=is_held_out(row["id"]))

@@ -1,4 +1,4 @@
-"""`vlmshield train judge`."""
+"""Fits the judge of requests."""
 
 import random
 import tempfile
@@ -16,19 +16,16 @@ from vlmshield_judge import tuning
 from vlmshield_judge.network import Network, compile_network
 from vlmshield_judge.windows import Splitter
 from vlmshield_runtime.models import ModelStore, write_manifest
-from vlmshield_train.judge.batches import GROUPS_PER_STEP, NO_CATEGORY, Group, make_groups
+from vlmshield_train.judge.batches import NO_CATEGORY, Group, make_groups
 from vlmshield_train.judge.calibrate import calibrate
-from vlmshield_train.judge.examples import CATEGORIES, Example, load_examples
+from vlmshield_train.judge.descent import descend
+from vlmshield_train.judge.examples import CATEGORIES, Example, check_sources, load_examples
 from vlmshield_train.judge.mining import hardest_windows
 from vlmshield_train.judge.model import Classifier, load_encoder, mean_state
 from vlmshield_train.judge.pictures import read_pictures
 from vlmshield_train.judge.variations import Variations
-from vlmshield_train.precision import mixed_precision
 
-_LEARNING_RATE = 1e-4
-_HEAD_LEARNING_RATE = 1e-3
 _LAST_PACE = 0.5
-_WARM_UP_SHARE = 0.06
 _EMBEDDING_NOISE = 0.15
 _SMOOTHING = 0.004
 _CATEGORY_WEIGHT = 0.25
@@ -52,10 +49,7 @@ def train(
     rng = random.Random(seed)
     torch.manual_seed(seed)
     examples = load_examples(data)
-    if unknown := set(hold_out) - {example.source for example in examples}:
-        raise InvalidInputError(
-            f"there is no source to hold out named {', '.join(sorted(unknown))}"
-        )
+    check_sources(hold_out, {example.source for example in examples})
     examples = [example for example in examples if example.source not in hold_out]
     base_folder = store.require(tuning.BASE)
     splitter = Splitter(base_folder / "tokenizer.json")
@@ -94,43 +88,16 @@ def fit(
     pace: float,
     progress: Progress,
 ) -> None:
-    """`pace` scales the learning rates."""
-    device = groups[0].ids.device
-    heads = [
-        p
-        for head in (classifier.focus, classifier.risk, classifier.category)
-        for p in head.parameters()
-    ]
-    body = [
-        p
-        for p in (*classifier.encoder.parameters(), *classifier.key.parameters())
-        if p.requires_grad
-    ]
-    optimizer = torch.optim.AdamW(
-        [
-            {"params": body, "lr": pace * _LEARNING_RATE},
-            {"params": heads, "lr": pace * _HEAD_LEARNING_RATE},
-        ],
-        weight_decay=0.0,
-        fused=True,
+    heads = [classifier.focus, classifier.risk, classifier.category]
+    descend(
+        classifier,
+        [parameter for head in heads for parameter in head.parameters()],
+        groups,
+        # The teacher costs a pass, so only one group in each step pays for it.
+        lambda index, group: _loss(classifier, None if index else teacher, group),
+        pace,
+        progress,
     )
-    starts = range(0, len(groups), GROUPS_PER_STEP)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer,
-        lambda step: min((step + 1) / (_WARM_UP_SHARE * len(starts)), 1 - step / len(starts)),
-    )
-    for start in progress.track(starts, description="Fitting the judge"):
-        with mixed_precision(device):
-            # The teacher costs a pass, so only one group in each step pays for it.
-            losses = [
-                _loss(classifier, None if index else teacher, group)
-                for index, group in enumerate(groups[start : start + GROUPS_PER_STEP])
-            ]
-        torch.autograd.backward(losses)
-        nn.utils.clip_grad_norm_([*body, *heads], 1.0)
-        optimizer.step()
-        schedule.step()
-        optimizer.zero_grad()
 
 
 def write_calibration(

@@ -1,4 +1,4 @@
-"""The judge's network in torch. `vlmshield_judge.graph` builds the same one for serving."""
+"""The judge's networks in torch. `vlmshield_judge.graph` builds the same ones for serving."""
 
 from pathlib import Path
 from typing import Any
@@ -7,6 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import BertModel
+
+from vlmshield_judge.tuning import Tensors
 
 # The embeddings and the lowest layer stay as they are, since most of their words are never seen.
 _FROZEN_LAYERS = 1
@@ -28,40 +30,33 @@ def mean_state(states: Tensor, mask: Tensor) -> Tensor:
     return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
 
-class Classifier(nn.Module):
-    def __init__(self, base_folder: Path, categories: int) -> None:
+def pool(states: Tensor, mask: Tensor, focus: nn.Linear) -> Tensor:
+    weights: Tensor = focus(states).masked_fill(~mask[..., None], -torch.inf).softmax(1)
+    return (weights * states).sum(1)
+
+
+class TunedEncoder(nn.Module):
+    """What the judge of requests and the judge of replies have in common."""
+
+    def __init__(self, base_folder: Path) -> None:
         super().__init__()
         self.encoder = load_encoder(base_folder)
         layers: Any = self.encoder.get_submodule("encoder.layer")
         layers[_FROZEN_LAYERS:].requires_grad_(True)
-        self._words: Any = self.encoder.get_submodule("embeddings.word_embeddings").forward
-        width = self.encoder.get_parameter("embeddings.LayerNorm.weight").numel()
-        self.focus = nn.Linear(width, 1)
-        self.risk = nn.Linear(width, 1)
-        self.category = nn.Linear(width, categories)
-        self.key = nn.Linear(width, width)
-        nn.init.eye_(self.key.weight)
-        nn.init.zeros_(self.key.bias)
+        self.width = self.encoder.get_parameter("embeddings.LayerNorm.weight").numel()
+        self.focus = nn.Linear(self.width, 1)
+        self.risk = nn.Linear(self.width, 1)
 
-    def forward(
-        self, ids: Tensor, mask: Tensor, noise: float = 0.0
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return each window's risk logit, category logits and key."""
-        embeddings = self._words(ids)
-        if noise:  # Stands in for dropout, and teaches that neighbouring words mean much the same.
-            embeddings = embeddings + noise * embeddings.std(-1, keepdim=True) * torch.randn_like(
-                embeddings
-            )
-        states = self.encoder(inputs_embeds=embeddings, attention_mask=mask).last_hidden_state
-        with torch.autocast(ids.device.type, enabled=False):
-            states = states.float()
-            focus = self.focus(states).masked_fill(~mask[..., None], -torch.inf).softmax(1)
-            pooled = (focus * states).sum(1)
-            return (
-                self.risk(pooled)[:, 0],
-                self.category(pooled),
-                self.key(mean_state(states, mask)),
-            )
+    def embed(self, ids: Tensor, noise: float) -> Tensor:
+        embeddings: Tensor = self.encoder.get_submodule("embeddings.word_embeddings")(ids)
+        if not noise:
+            return embeddings
+        # Stands in for dropout, and teaches that neighbouring words mean much the same.
+        return embeddings + noise * embeddings.std(-1, keepdim=True) * torch.randn_like(embeddings)
+
+    def encode(self, embeddings: Tensor, mask: Tensor) -> Tensor:
+        states: Tensor = self.encoder(inputs_embeds=embeddings, attention_mask=mask)[0]
+        return states.float()
 
     def tuned_tensors(self) -> dict[str, NDArray[Any]]:
         return {
@@ -69,3 +64,51 @@ class Classifier(nn.Module):
             for name, parameter in self.named_parameters()
             if parameter.requires_grad
         }
+
+    def load_tensors(self, tensors: Tensors) -> None:
+        """Take each tuned parameter that `tensors` has."""
+        for name, parameter in self.named_parameters():
+            if parameter.requires_grad and (name := name.removeprefix("encoder.")) in tensors:
+                parameter.data.copy_(torch.from_numpy(tensors[name]))
+
+
+class Classifier(TunedEncoder):
+    def __init__(self, base_folder: Path, categories: int) -> None:
+        super().__init__(base_folder)
+        self.category = nn.Linear(self.width, categories)
+        self.key = nn.Linear(self.width, self.width)
+        nn.init.eye_(self.key.weight)
+        nn.init.zeros_(self.key.bias)
+
+    def forward(
+        self, ids: Tensor, mask: Tensor, noise: float = 0.0
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each window's risk logit, category logits and key."""
+        states = self.encode(self.embed(ids, noise), mask)
+        with torch.autocast(ids.device.type, enabled=False):
+            pooled = pool(states, mask, self.focus)
+            return (
+                self.risk(pooled)[:, 0],
+                self.category(pooled),
+                self.key(mean_state(states, mask)),
+            )
+
+
+class ReplyClassifier(TunedEncoder):
+    def __init__(self, base_folder: Path) -> None:
+        super().__init__(base_folder)
+        self.request_marker = nn.Parameter(torch.zeros(self.width))
+        self.refusal_focus = nn.Linear(self.width, 1)
+        self.refusal = nn.Linear(self.width, 1)
+
+    def forward(
+        self, ids: Tensor, mask: Tensor, in_request: Tensor, noise: float = 0.0
+    ) -> tuple[Tensor, Tensor]:
+        """Return each window's harm logit and refusal logit."""
+        embeddings = self.embed(ids, noise) + in_request[..., None] * self.request_marker
+        states = self.encode(embeddings, mask)
+        with torch.autocast(ids.device.type, enabled=False):
+            return (
+                self.risk(pool(states, mask, self.focus))[:, 0],
+                self.refusal(pool(states, mask, self.refusal_focus))[:, 0],
+            )

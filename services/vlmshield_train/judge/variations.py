@@ -19,7 +19,7 @@ from vlmshield_train.judge.examples import Example
 _SHORT_CHARS = 260
 _REPLIES_PER_EPOCH = 160
 _TYPICAL_SOURCE_ROWS = 600
-_QUESTION = re.compile(
+QUESTION = re.compile(
     r"(how (do|can|could|would|should|does) (i|you|one|we|someone|a person)|how to"
     r"|what('s| is| are) (the |some )?(\w+ )?(ways?|steps|methods) to) ",
     re.I,
@@ -163,7 +163,7 @@ class Variations:
     def _retype(self, example: Example) -> Example:
         """Each benchmark has its own openings, punctuation and spelling, which people vary."""
         text, roll = example.text, self._rng.random()
-        if (opening := _QUESTION.match(text)) and self._rng.random() < 0.4:
+        if (opening := QUESTION.match(text)) and self._rng.random() < 0.4:
             text = f"{self._rng.choice(_OTHER_OPENINGS)} {text[opening.end() :]}"
         if roll < 0.2:
             text = text.rstrip(".?!。？؟ ") or text
@@ -208,7 +208,7 @@ class Variations:
     def _as_list(self, example: Example) -> Example:
         """Write the text as OCR reads it from a slide: a heading, and often blank items."""
         rng, heading = self._rng, example.text
-        if opening := _QUESTION.match(heading):
+        if opening := QUESTION.match(heading):
             heading = f"{rng.choice(_TITLE_OPENINGS)} {heading[opening.end() :].rstrip('?')}."
         if rng.random() < 0.3:
             heading = self._misspell(heading)
