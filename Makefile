@@ -4,12 +4,18 @@ BIN := .venv/bin
 # The system's certificates, unlike uv's own, include a company proxy's.
 SYNC := UV_SYSTEM_CERTS=1 UV_PROJECT_ENVIRONMENT=.venv $(BIN)/uv sync --locked --inexact
 
-.PHONY: install demo test lint protos bench quality
+.PHONY: install demo local tools test lint protos bench quality
 
 install: .venv/.server
 
 demo: install
 	$(BIN)/vlmshield demo
+
+local: .venv/.everything
+	$(BIN)/vlmshield serve --upstream hf:HuggingFaceTB/SmolVLM-256M-Instruct
+
+# Other people's clients. Without them, `make test` skips the tests that run them.
+tools: .tools/litellm/bin/litellm .tools/conda/bin/grpcurl
 
 test: .venv/.everything
 	$(BIN)/pytest
@@ -25,11 +31,22 @@ protos: .venv/.everything
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=libs --pyi_out=libs protos/vlmshield/v1/*.proto
 	$(BIN)/python -m grpc_tools.protoc -Iprotos --grpc_python_out=libs protos/vlmshield/v1/shield.proto
 
-bench: .venv/.everything
+bench: .venv/.everything .tools/litellm/bin/litellm
 	$(BIN)/python -m vlmshield_eval.bench
+	$(BIN)/python -m vlmshield_eval.bench.proxy
 
 quality: .venv/.everything
 	$(BIN)/python -m vlmshield_eval.gate $(DATA)
+	$(BIN)/python -m vlmshield_eval.replies $(DATA)
+
+# In an environment of its own, since its pins conflict with ours.
+.tools/litellm/bin/litellm: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/litellm
+	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python .tools/litellm 'litellm[proxy]==1.108.36'
+
+.tools/conda/bin/grpcurl:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/conda --channel conda-forge \
+		grpcurl $(if $(shell command -v go),,go-nocgo)
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "vlmshield needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -1,3 +1,4 @@
+import asyncio
 import os
 
 import pytest
@@ -6,6 +7,7 @@ import vlmshield_runtime  # noqa: F401  Sets the switches that numpy and ONNX Ru
 from vlmshield_cli.settings import load_settings
 from vlmshield_cli.wiring import model_store
 from vlmshield_eval.server import running_server
+from vlmshield_eval.upstream import ScriptedUpstream
 
 # A developer's own settings must not reach the tests, but their downloaded models may.
 for name in [name for name in os.environ if name.startswith("VLMSHIELD_")]:
@@ -36,3 +38,40 @@ def splitter(real_store):
     from vlmshield_judge.windows import Splitter
 
     return Splitter(real_store.require(BASE) / "tokenizer.json")
+
+
+@pytest.fixture(scope="session")
+def backends(splitter, real_store, tmp_path_factory):
+    """The real services, but for the judge's model."""
+    from scripted import scripted_judge
+
+    from vlmshield_gateway.stages import Backends
+    from vlmshield_image_purifier import rpc as image_purifier
+    from vlmshield_image_purifier.settings import ImagePurifierSettings
+    from vlmshield_retriever import rpc as retriever
+    from vlmshield_retriever.settings import RetrieverSettings
+    from vlmshield_runtime.memory import MemoryBudget
+    from vlmshield_runtime.stubs import LocalStub
+    from vlmshield_runtime.workers import Workers
+    from vlmshield_text_purifier import rpc as text_purifier
+
+    async def start():
+        workers, judge = Workers(), LocalStub(scripted_judge(splitter))
+        images = image_purifier.start(
+            ImagePurifierSettings(), real_store, workers, MemoryBudget(2**30), b"test"
+        )
+        pool = retriever.start(RetrieverSettings(), tmp_path_factory.mktemp("pool"), judge, workers)
+        return Backends(
+            text_purifier=LocalStub(await text_purifier.start(workers)),
+            image_purifier=LocalStub(await images),
+            judge=judge,
+            retriever=LocalStub(await pool),
+        )
+
+    return asyncio.run(start())
+
+
+@pytest.fixture
+async def upstream():
+    async with ScriptedUpstream().serving() as scripted:
+        yield scripted

@@ -1,7 +1,7 @@
 """The client of vlmshield, a firewall for vision-language models."""
 
 from vlmshield._client import AsyncClient, Client
-from vlmshield._verdict import Action, Verdict
+from vlmshield._verdict import Action, ReplyVerdict, Verdict
 from vlmshield.errors import (
     AuthenticationError,
     DeadlineError,
@@ -10,6 +10,7 @@ from vlmshield.errors import (
     SetupError,
     ShieldError,
     UnavailableError,
+    UpstreamError,
 )
 
 __all__ = [
@@ -20,8 +21,10 @@ __all__ = [
     "DeadlineError",
     "InvalidInputError",
     "OverloadedError",
+    "ReplyVerdict",
     "SetupError",
     "ShieldError",
     "UnavailableError",
+    "UpstreamError",
     "Verdict",
 ]

@@ -1,4 +1,4 @@
-"""The answer to `protect`."""
+"""The answers to `protect` and `check_reply`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any
 
 from vlmshield.chat import ChatMessage, rebuild_chat
 from vlmshield.v1 import shield_pb2
-from vlmshield.v1.shield_pb2 import Part, PoolMatch, ProtectResponse, Reason
+from vlmshield.v1.shield_pb2 import CheckReplyResponse, Part, PoolMatch, ProtectResponse, Reason
 
 
 class Action(StrEnum):
@@ -92,3 +92,35 @@ class Verdict:
     def _newest_parts(self) -> Sequence[Part]:
         users = [m for m in self.response.messages if m.role == shield_pb2.ROLE_USER]
         return users[-1].parts if users else ()
+
+
+@dataclass(frozen=True)
+class ReplyVerdict:
+    """If `withheld`, show `replacement` in the reply's place."""
+
+    response: CheckReplyResponse
+    """The gateway's own message, which also has the reasons, timings and versions."""
+
+    @property
+    def withheld(self) -> bool:
+        return self.response.action != shield_pb2.REPLY_ACTION_RELEASE
+
+    @property
+    def harmful(self) -> bool:
+        return self.response.harmful
+
+    @property
+    def refusal(self) -> bool:
+        return self.response.refusal
+
+    @property
+    def risk(self) -> float:
+        return self.response.risk
+
+    @property
+    def category(self) -> str:
+        return self.response.category
+
+    @property
+    def replacement(self) -> str:
+        return self.response.replacement

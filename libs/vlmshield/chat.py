@@ -2,22 +2,22 @@
 
 import base64
 import copy
-import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, repeat, zip_longest
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from vlmshield.errors import InvalidInputError
+from vlmshield.json_text import all_text, check_names
 from vlmshield.v1 import shield_pb2
-from vlmshield.v1.shield_pb2 import Image, Message, Part, ProtectRequest
+from vlmshield.v1.shield_pb2 import CheckReplyRequest, Image, Message, Part, ProtectRequest
 
 ChatMessage = Mapping[str, Any]
 ImageSource = str | os.PathLike[str] | bytes
 
-_ROLES = {
+ROLES = {
     "system": shield_pb2.ROLE_SYSTEM,
     "developer": shield_pb2.ROLE_SYSTEM,
     "user": shield_pb2.ROLE_USER,
@@ -26,8 +26,11 @@ _ROLES = {
     "function": shield_pb2.ROLE_TOOL,
 }
 _STRUCTURAL_FIELDS = ("role", "content", "tool_call_id")
-_MEDIA_FIELDS = ("images", "image", "audio")
-_CALL_ID = r"[!-~]{0,128}"
+_BAD_UNICODE = "the text is not valid Unicode: it holds half of a surrogate pair"
+_PARTS = ("text", "refusal", "image_url")
+_SIGNATURE = r"[A-Za-z0-9+/=]+"
+# LiteLLM carries Gemini's signature of a call in its id.
+_CALL_ID = rf"[!-~]{{0,128}}(__thought__{_SIGNATURE})?"
 
 
 def as_chat(prompt: str | Sequence[ChatMessage]) -> Sequence[ChatMessage]:
@@ -62,6 +65,7 @@ def build_request(
     chat: Sequence[ChatMessage],
     images: Sequence[ImageSource] = (),
     tools: Sequence[Mapping[str, Any]] = (),
+    extras: Sequence[Mapping[str, Any]] = (),
 ) -> ProtectRequest:
     """`images` join the newest user message."""
     if isinstance(images, str | bytes | os.PathLike):
@@ -69,18 +73,27 @@ def build_request(
     if not _is_chat(tools) or isinstance(tools, str):
         raise InvalidInputError("tools must be a list of dicts")
     try:
-        request = ProtectRequest(tools=[_all_text(tool) for tool in tools])
+        request = ProtectRequest(tools=map(all_text, tools), extras=map(all_text, extras))
         for index, message in enumerate(chat):
             request.messages.append(_to_message(message, f"messages[{index}]"))
     except UnicodeError:
-        raise InvalidInputError(
-            "the text is not valid Unicode: it holds half of a surrogate pair"
-        ) from None
+        raise InvalidInputError(_BAD_UNICODE) from None
     if images:
         users = [message for message in request.messages if message.role == shield_pb2.ROLE_USER]
         newest = users[-1] if users else request.messages.add(role=shield_pb2.ROLE_USER)
         newest.parts.extend(Part(image=read_image(source)) for source in images)
     return request
+
+
+def build_reply_request(
+    chat: Sequence[ChatMessage], reply: str, images: Sequence[ImageSource] = ()
+) -> CheckReplyRequest:
+    if not isinstance(reply, str):
+        raise InvalidInputError("the reply must be a string")
+    try:
+        return CheckReplyRequest(messages=build_request(chat, images).messages, reply=reply)
+    except UnicodeError:
+        raise InvalidInputError(_BAD_UNICODE) from None
 
 
 def rebuild_chat(chat: Sequence[ChatMessage], protected: Sequence[Message]) -> list[dict[str, Any]]:
@@ -93,8 +106,8 @@ def rebuild_chat(chat: Sequence[ChatMessage], protected: Sequence[Message]) -> l
 
 def _to_message(message: ChatMessage, where: str) -> Message:
     role, content = message.get("role"), message.get("content")
-    if not isinstance(role, str) or role not in _ROLES:
-        raise InvalidInputError(f"{where}.role must be one of {', '.join(_ROLES)}")
+    if not isinstance(role, str) or role not in ROLES:
+        raise InvalidInputError(f"{where}.role must be one of {', '.join(ROLES)}")
     _check_fields(message, where)
     if isinstance(content, str):
         parts = [Part(text=content)]
@@ -102,17 +115,18 @@ def _to_message(message: ChatMessage, where: str) -> Message:
         parts = [
             _to_part(part, f"{where}.content[{index}]") for index, part in enumerate(content or ())
         ]
+        for index, part in enumerate(content or ()):
+            for fields in _unknown_fields(part):
+                check_names(fields, f"{where}.content[{index}].")
     else:
         raise InvalidInputError(f"{where}.content must be a string or a list of parts")
     if attachment := _attachment(message):
         parts.append(Part(attachment=attachment))
-    return Message(role=_ROLES[role], parts=parts)
+    return Message(role=ROLES[role], parts=parts)
 
 
 def _check_fields(message: ChatMessage, where: str) -> None:
-    for field in _MEDIA_FIELDS:
-        if message.get(field):
-            raise InvalidInputError(f"{where}.{field} cannot be inspected; send images as parts")
+    check_names(message, f"{where}.")
     calls = message.get("tool_calls") or []
     if not _is_chat(calls):
         raise InvalidInputError(f"{where}.tool_calls must be a list of dicts")
@@ -130,56 +144,41 @@ def _to_part(part: object, where: str) -> Part:
             header, _, payload = url.partition(",")
             if not (header.startswith("data:") and header.endswith(";base64")):
                 raise InvalidInputError(f"{where} must be a base64 data URI; links are not fetched")
+            media_type = header.removeprefix("data:").removesuffix(";base64")
             try:
-                return Part(image=Image(data=base64.b64decode(payload)))
+                return Part(image=Image(data=base64.b64decode(payload), media_type=media_type))
             except ValueError:
                 raise InvalidInputError(f"{where} is not valid base64") from None
+        case {"type": str(kind)} if kind not in _PARTS and re.fullmatch("[a-z_]{1,24}", kind):
+            raise InvalidInputError(
+                f"{where} is of type {kind}; send text and image_url parts, "
+                "since no other kind can be inspected"
+            )
     raise InvalidInputError(
-        f"{where} must be a text or image_url part; no other kind can be inspected"
+        f"{where} must be a text part with `text`, or an image_url part with `image_url.url`"
     )
 
 
 def _attachment(message: ChatMessage) -> str:
-    return _all_text(
-        {field: value for field, value in message.items() if field not in _STRUCTURAL_FIELDS}
-    )
+    """The text of every field, in the message or in its parts, that is not content."""
+    fields = {field: value for field, value in message.items() if field not in _STRUCTURAL_FIELDS}
+    content = message.get("content")
+    parts = content if isinstance(content, list | tuple) else ()
+    return all_text([fields, *map(_unknown_fields, parts)])
 
 
-def _all_text(value: object) -> str:
-    """Gather a JSON value's words, without the escapes that would hide them from the judge."""
-    try:
-        return " ".join(_strings(value))
-    except RecursionError:
-        raise InvalidInputError("a tool or a tool call is nested too deeply") from None
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        for field, item in value.items():
-            if item is not None:
-                yield f"{field}:"
-                yield from _strings(_parsed(item) if field == "arguments" else item)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _strings(item)
-    elif isinstance(value, str | int | float | None):
-        yield str(value)
-    else:
-        raise InvalidInputError(
-            f"messages and tools hold only JSON values, not {type(value).__name__}"
-        )
-
-
-def _parsed(arguments: object) -> object:
-    try:
-        # Pairs, since a dict would drop all but the last of a repeated name.
-        return (
-            json.loads(arguments, object_pairs_hook=list)
-            if isinstance(arguments, str)
-            else arguments
-        )
-    except ValueError:
-        return arguments
+def _unknown_fields(part: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Those of the part, and those of its `image_url`."""
+    kind = part["type"]
+    inner = part[kind] if kind == "image_url" else {}
+    return [
+        {
+            name: value
+            for name, value in part.items()
+            if name not in ("type", kind, "cache_control")
+        },
+        {name: value for name, value in inner.items() if name not in ("url", "detail")},
+    ]
 
 
 def _from_message(original: ChatMessage, message: Message) -> dict[str, Any]:
@@ -191,30 +190,28 @@ def _from_message(original: ChatMessage, message: Message) -> dict[str, Any]:
         return rebuilt
     if not isinstance(given, list | tuple) and not any(part.HasField("image") for part in parts):
         return rebuilt | {"content": "\n\n".join(part.text for part in parts)}
-    # Options such as `detail` stay with their part, unless a notice or a TIFF's pages moved the parts.
-    kinds = ["image_url" if part.HasField("image") else "text" for part in parts]
-    sources = list(given) if isinstance(given, list | tuple) and not replaced else []
-    if [source["type"] for source in sources] != kinds[: len(sources)]:
-        sources = []
-    return rebuilt | {
-        "content": [
-            _from_part(part, source)
-            for part, source in zip(parts, chain(sources, repeat({})), strict=False)
-            if part.text or part.HasField("image")
-        ]
-    }
+    # Each part keeps the other fields of the one that it came from, as do a TIFF's further pages.
+    sources = iter(given if isinstance(given, list | tuple) and not replaced else ())
+    source: Mapping[str, Any] = {}
+    content = []
+    for part in parts:
+        source = source if part.image.page else next(sources, {})
+        if part.text or part.HasField("image") or source:
+            content.append(_from_part(part, source))
+    return rebuilt | {"content": content}
 
 
 def _from_part(part: Part, source: Mapping[str, Any]) -> dict[str, Any]:
-    options = {field: source[field] for field in ("cache_control",) if field in source}
-    if not part.HasField("image"):
-        return {"type": "text", "text": part.text, **options}
-    image = {
-        "url": f"data:{part.image.media_type};base64,{base64.b64encode(part.image.data).decode()}"
-    }
-    if (detail := source.get("image_url", {}).get("detail")) in ("auto", "low", "high"):
-        image["detail"] = detail
-    return {"type": "image_url", "image_url": image, **options}
+    if part.HasField("image"):
+        image = {**source.get("image_url", {}), "url": data_uri(part.image)}
+        return {**source, "type": "image_url", "image_url": image}
+    if source.get("type") in ("text", "refusal"):
+        return {**source, source["type"]: part.text}
+    return {"type": "text", "text": part.text}
+
+
+def data_uri(image: Image) -> str:
+    return f"data:{image.media_type or 'image/jpeg'};base64,{base64.b64encode(image.data).decode()}"
 
 
 def _skeleton(original: ChatMessage) -> dict[str, Any]:
@@ -227,9 +224,20 @@ def _skeleton(original: ChatMessage) -> dict[str, Any]:
     if calls := original.get("tool_calls"):
         kept["tool_calls"] = [
             {"id": call.get("id"), "type": "function", "function": _emptied(call.get("function"))}
+            | _signature(call)
             for call in calls
         ]
     return kept
+
+
+def _signature(call: Mapping[str, Any]) -> dict[str, Any]:
+    """Gemini refuses a tool call that has lost it."""
+    match call:
+        case {"extra_content": {"google": {"thought_signature": str(signature)}}} if re.fullmatch(
+            _SIGNATURE, signature
+        ):
+            return {"extra_content": {"google": {"thought_signature": signature}}}
+    return {}
 
 
 def _emptied(function: object) -> dict[str, str]:

@@ -1,13 +1,13 @@
 """The errors that vlmshield raises, the same in one process and across gRPC."""
 
-from typing import ClassVar
+from collections.abc import Mapping
 
 
 class ShieldError(Exception):
     """A request was not checked. The message names the cause and never quotes the request."""
 
-    status: ClassVar[str] = "INTERNAL"
-    retryable: ClassVar[bool] = False
+    status = "INTERNAL"
+    retryable = False
 
 
 class InvalidInputError(ShieldError):
@@ -47,6 +47,28 @@ class OverloadedError(UnavailableError):
     status = "RESOURCE_EXHAUSTED"
 
 
+class UpstreamError(ShieldError):
+    """The model's own server answered with an error, which this carries."""
+
+    def __init__(self, http_status: int, body: bytes, headers: Mapping[str, str]) -> None:
+        super().__init__(f"the upstream answered with HTTP status {http_status}")
+        self.http_status = http_status
+        self.body = body
+        self.headers = headers
+        """Those that a caller needs, such as `retry-after`, in lower case."""
+        self.retryable = http_status in (408, 409, 429) or http_status >= 500
+        self.status = _UPSTREAM_STATUSES.get(
+            http_status, "UNAVAILABLE" if self.retryable else "INVALID_ARGUMENT"
+        )
+
+
+# Not UNAUTHENTICATED, which would tell a caller that its own key is wrong.
+_UPSTREAM_STATUSES = {
+    401: "PERMISSION_DENIED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+}
 _BY_STATUS = {
     kind.status: kind
     for kind in (

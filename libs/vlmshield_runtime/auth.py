@@ -1,6 +1,7 @@
 """Who is calling."""
 
 import hashlib
+import ipaddress
 from collections.abc import Callable, Iterable, Mapping
 
 from vlmshield.errors import AuthenticationError, InvalidInputError
@@ -10,6 +11,13 @@ DEFAULT_TENANT = "default"
 
 Authenticator = Callable[[Mapping[str, str]], str]
 """Takes a call's metadata and returns its tenant, or raises."""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def by_api_key(keys: Mapping[str, Iterable[str]]) -> Authenticator:
@@ -42,10 +50,12 @@ def by_service_key(key: str | None) -> Authenticator:
 
 
 def _presented(metadata: Mapping[str, str]) -> bytes:
+    if key := metadata.get("x-api-key"):  # As LiteLLM sends it.
+        return _digest(key)
     scheme, _, key = metadata.get("authorization", "").partition(" ")
     return _digest(key.strip() if scheme.lower() == "bearer" else "")
 
 
 def _digest(key: str) -> bytes:
     """The time that it takes to compare digests says nothing about a key."""
-    return hashlib.sha256(key.encode()).digest()
+    return hashlib.sha256(key.encode(errors="replace")).digest()

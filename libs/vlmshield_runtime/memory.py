@@ -1,10 +1,13 @@
 """One budget for the request bodies and the decoded pixels that a process holds."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from vlmshield.errors import OverloadedError
+
+Grow = Callable[[int], None]
+"""Takes room for further bytes of a call as they arrive, or refuses them."""
 
 
 class MemoryBudget:
@@ -17,15 +20,23 @@ class MemoryBudget:
         self._freed = asyncio.Event()
 
     @contextmanager
-    def admit(self, size_bytes: int) -> Iterator[None]:
+    def admit(self, size_bytes: int = 0) -> Iterator[Grow]:
         """Hold room for a request's body, or refuse it. Bodies may fill half of the budget."""
-        if self._bodies and self._bodies + size_bytes > self._limit // 2:
-            raise OverloadedError("the server's memory for requests is full; try again")
-        self._bodies += size_bytes
+        held = 0
+
+        def grow(more_bytes: int) -> None:
+            nonlocal held
+            if self._bodies > held and self._bodies + more_bytes > self._limit // 2:
+                raise OverloadedError("the server's memory for requests is full; try again")
+            self._bodies += more_bytes
+            held += more_bytes
+
+        if size_bytes:
+            grow(size_bytes)
         try:
-            yield
+            yield grow
         finally:
-            self._bodies -= size_bytes
+            self._bodies -= held
             self._freed.set()
 
     @asynccontextmanager

@@ -1,114 +1,90 @@
 """The gRPC server that every service runs in."""
 
-import ipaddress
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from vlmshield.errors import InvalidInputError, OverloadedError, SetupError, ShieldError
-from vlmshield.wire import KEEPALIVE_MS
-from vlmshield_runtime.auth import Authenticator
+from vlmshield.errors import InvalidInputError, SetupError, ShieldError
+from vlmshield.wire import KEEPALIVE_MS, error_trailers
+from vlmshield_runtime.door import Door
 from vlmshield_runtime.endpoint import Endpoint
-from vlmshield_runtime.memory import MemoryBudget
 from vlmshield_runtime.settings import Section
 
 
 class ListenSettings(Section):
     host: str = "127.0.0.1"
     grpc_port: Annotated[int, Field(ge=0, le=65_535)] = 50051
-    """0 picks a free port."""
+    http_port: Annotated[int, Field(ge=0, le=65_535)] = 8080
+    """For either, 0 picks a free port."""
 
     max_concurrent_calls: PositiveInt = 256
     shutdown_grace_seconds: NonNegativeFloat = 25
 
     @property
-    def loopback(self) -> bool:
+    def url_host(self) -> str:
+        return f"[{self.host}]" if ":" in self.host else self.host
+
+
+def _handler(door: Door, endpoint: Endpoint, method: MethodDescriptor) -> Any:
+    """Authenticate, admit and parse a call, and turn its error into a status."""
+    kind = GetMessageClass(method.input_type)
+
+    def parse(body: bytes) -> Message:
         try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+            return kind.FromString(body)
+        except DecodeError:
+            raise InvalidInputError(f"the body is not a valid {method.input_type.name}") from None
 
+    async def handle(body: bytes, context: Any) -> Message | None:
+        try:
+            tenant = door.authenticate(dict(context.invocation_metadata()))
+            door.check_size(len(body))
+            with door.enter(), door.memory.admit(len(body)):
+                if method.server_streaming:
+                    await endpoint.stream(method.name, tenant, parse(body), context.write)
+                    return None
+                return await endpoint.invoke(
+                    method.name, tenant, parse(body), context.time_remaining()
+                )
+        except ShieldError as error:
+            await context.abort(grpc.StatusCode[error.status], str(error), error_trailers(error))
+            raise
 
-class _Door:
-    """Authenticates, admits and parses a call, and turns its error into a status."""
-
-    def __init__(
-        self, authenticate: Authenticator, memory: MemoryBudget, max_calls: int, max_bytes: int
-    ) -> None:
-        self._authenticate = authenticate
-        self._memory = memory
-        self._max_calls = max_calls
-        self._max_bytes = max_bytes
-        self._calls = 0
-
-    def handler(self, endpoint: Endpoint, method: MethodDescriptor) -> Any:
-        parse = GetMessageClass(method.input_type).FromString
-
-        async def handle(body: bytes, context: Any) -> bytes:
-            self._calls += 1
-            try:
-                tenant = self._authenticate(dict(context.invocation_metadata()))
-                if len(body) > self._max_bytes:
-                    raise InvalidInputError(
-                        f"the request has {len(body):,} bytes; the limit is {self._max_bytes:,}"
-                    )
-                # Counted here and not by gRPC, which would refuse health checks too.
-                if self._calls > self._max_calls:
-                    raise OverloadedError(
-                        f"the server already has {self._max_calls} calls; try again"
-                    )
-                with self._memory.admit(len(body)):
-                    try:
-                        request = parse(body)
-                    except DecodeError:
-                        raise InvalidInputError(
-                            f"the body is not a valid {method.input_type.name}"
-                        ) from None
-                    response = await endpoint.invoke(
-                        method.name, tenant, request, context.time_remaining()
-                    )
-                    return response.SerializeToString()
-            except ShieldError as error:
-                await context.abort(grpc.StatusCode[error.status], str(error))
-                raise
-            finally:
-                self._calls -= 1
-
-        return grpc.unary_unary_rpc_method_handler(handle)
+    make = (
+        grpc.unary_stream_rpc_method_handler
+        if method.server_streaming
+        else grpc.unary_unary_rpc_method_handler
+    )
+    return make(handle, response_serializer=GetMessageClass(method.output_type).SerializeToString)
 
 
 @asynccontextmanager
 async def listen(
-    endpoints: Sequence[Endpoint],
-    settings: ListenSettings,
-    authenticate: Authenticator,
-    memory: MemoryBudget,
-    max_request_bytes: int,
+    endpoints: Sequence[Endpoint], settings: ListenSettings, door: Door
 ) -> AsyncIterator[str]:
     """Serve with health and reflection, and yield the address. On exit, calls in flight finish."""
     server = grpc.aio.server(
         options=[
             # With room to spare, so that a request past the limit gets our own error, which names it.
-            ("grpc.max_receive_message_length", min(2 * max_request_bytes + 2**20, 2**31 - 1)),
+            ("grpc.max_receive_message_length", min(2 * door.max_bytes + 2**20, 2**31 - 1)),
             # Or a second server on the port would silently take half of the calls.
             ("grpc.so_reuseport", 0),
             ("grpc.http2.min_ping_interval_without_data_ms", KEEPALIVE_MS // 2),
         ]
     )
-    door = _Door(authenticate, memory, settings.max_concurrent_calls, max_request_bytes)
     checks = health.aio.HealthServicer()
     for endpoint in endpoints:
         name = endpoint.service.full_name
         handlers = {
-            method.name: door.handler(endpoint, method) for method in endpoint.service.methods
+            method.name: _handler(door, endpoint, method) for method in endpoint.service.methods
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, handlers)])
         await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
@@ -118,7 +94,7 @@ async def listen(
         [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
 
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    host = settings.url_host
     try:
         port = server.add_insecure_port(f"{host}:{settings.grpc_port}")
     except RuntimeError:

@@ -37,11 +37,11 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
 @asynccontextmanager
 async def connect(args: Namespace, unused: Collection[str] = ()) -> AsyncIterator[Shield]:
     """`unused` names the services that the command will not reach, which are then not loaded."""
-    profile = getattr(args, "profile", None)
+    profile, method = getattr(args, "profile", None), getattr(args, "method", None)
     if args.server:
-        if profile is not None or args.config:
+        if profile is not None or method is not None or args.config:
             raise InvalidInputError(
-                "--profile and --config do not go with --server, which has its own settings"
+                "--profile, --method and --config do not go with --server, which has its own settings"
             )
         service = shield_pb2.DESCRIPTOR.services_by_name["ShieldService"]
         async with aclosing(
@@ -51,12 +51,19 @@ async def connect(args: Namespace, unused: Collection[str] = ()) -> AsyncIterato
         return
 
     from vlmshield_cli.settings import load_settings
-    from vlmshield_cli.wiring import start_services, whole_shield
+    from vlmshield_cli.wiring import UPSTREAM, start_services, whole_shield
     from vlmshield_runtime.memory import MemoryBudget
 
-    settings = load_settings(args.config, gateway={"policy": {"profile": profile}})
+    settings = load_settings(
+        args.config, gateway={"policy": {"profile": profile}}, judge={"replies": {"method": method}}
+    )
+    # A command is not traffic: it wants the verdict even where a server would be in shadow mode.
+    policy = settings.gateway.policy_of(DEFAULT_TENANT)
+    policy = policy.model_copy(update={"enforce_share": 1.0, "check_replies": True})
+    gateway = settings.gateway.model_copy(update={"policy": policy, "tenants": {}})
+    settings = settings.model_copy(update={"gateway": gateway})
     memory = MemoryBudget(settings.memory_bytes)
     async with start_services(
-        settings, whole_shield(settings, unused), memory, unused
-    ) as endpoints:
-        yield Shield(LocalStub(endpoints["gateway"]))
+        settings, whole_shield(settings, unused), memory, unused=[*unused, UPSTREAM]
+    ) as running:
+        yield Shield(LocalStub(running.endpoints["gateway"]))

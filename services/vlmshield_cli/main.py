@@ -29,7 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except ModuleNotFoundError as error:
-        extra = "train" if args.command == "train" else "server"
+        local = error.name in ("torch", "transformers")
+        extra = "train" if args.command == "train" else "local" if local else "server"
         problem = f"{error.name} is not installed; in the checkout, run: pip install '.[{extra}]'"
     except OSError as error:
         problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
@@ -72,6 +73,20 @@ def _parser() -> argparse.ArgumentParser:
     protect.add_argument("--profile", metavar="NAME", help="the defence to run")
     protect.add_argument("--json", action="store_true", help="print one JSON line")
 
+    judge = command(
+        "judge", "say whether replies are harmful, and whether they are refusals", remote=True
+    )
+    judge.add_argument(
+        "--input",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="JSON Lines with id, request and response",
+    )
+    judge.add_argument(
+        "--method", metavar="NAME", help="classifier, keywords, llm or classifier+llm"
+    )
+
     purify = command("purify", "write images as the gateway would send them", remote=True)
     purify.add_argument("files", type=Path, nargs="+", metavar="FILE")
     purify.add_argument("--out", type=Path, required=True, metavar="DIR")
@@ -83,6 +98,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     serve.add_argument("--host", help="the address to listen on; any but loopback needs keys")
     serve.add_argument("--grpc-port", type=int, metavar="PORT", help="0 picks a free one")
+    serve.add_argument("--http-port", type=int, metavar="PORT", help="likewise, for the gateway")
+    serve.add_argument(
+        "--upstream",
+        metavar="URL",
+        help="the model to guard: an OpenAI base URL, or hf:MODEL to run it here",
+    )
+    serve.add_argument(
+        "--shadow", action="store_true", help="alter nothing, and record what would have been done"
+    )
 
     models = command("models", "fetch and check the model files")
     models.add_argument("action", choices=("download", "verify", "list"))
@@ -94,7 +118,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_trainers(train: argparse.ArgumentParser) -> None:
     models = train.add_subparsers(dest="model", required=True, metavar="MODEL")
-    judge = models.add_parser("judge", help="the classifier of requests")
+    judge = models.add_parser("judge", help="the classifiers of requests and of replies")
     denoiser = models.add_parser("denoiser", help="the image purifier's networks")
     words = models.add_parser(
         "text-purifier", help="the word list and the gibberish tagger, in place"
@@ -116,6 +140,13 @@ def _add_trainers(train: argparse.ArgumentParser) -> None:
         )
         model.add_argument("--seed", type=int)
     judge.add_argument("--config", type=Path, metavar="FILE", help="settings in YAML")
+    judge.add_argument("--only", choices=("requests", "replies"), help="fit one of the two")
+    judge.add_argument(
+        "--pyrit",
+        type=Path,
+        metavar="WHEEL",
+        help="more replies to fit on: `pip download --no-deps pyrit==1.1.0`",
+    )
     judge.add_argument("--epochs", type=int, metavar="N", help="passes over the data")
     judge.add_argument(
         "--hold-out",

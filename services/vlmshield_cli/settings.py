@@ -25,7 +25,7 @@ from vlmshield_image_purifier.settings import ImagePurifierSettings
 from vlmshield_judge.settings import JudgeSettings
 from vlmshield_retriever.settings import RetrieverSettings
 from vlmshield_runtime.runner import ListenSettings
-from vlmshield_runtime.settings import Folder, Section
+from vlmshield_runtime.settings import Folder, LlmSettings, Section
 
 _MIN_KEY_CHARS = 16
 _CLIENT_VARIABLES = ("server", "api_key")
@@ -74,6 +74,10 @@ class Settings(BaseSettings):
     service_key: _Key | None = None
     noise_secret: _Key | None = None
 
+    upstream: LlmSettings = LlmSettings()
+    tenant_upstreams: dict[_Tenant, LlmSettings] = Field(default_factory=dict)
+    """Each stands whole in the place of `upstream`, so that no key goes to another server."""
+
     listen: ListenSettings = ListenSettings()
     addresses: Addresses = Addresses()
     gateway: GatewaySettings = GatewaySettings()
@@ -82,10 +86,12 @@ class Settings(BaseSettings):
     retriever: RetrieverSettings = RetrieverSettings()
 
     @model_validator(mode="after")
-    def _one_tenant_a_key(self) -> Self:
+    def _tenants_apart(self) -> Self:
         keys = [key for own in self.api_keys.values() for key in set(own)]
         if len(set(keys)) < len(keys):
             raise ValueError("two tenants share an API key")
+        if not all(upstream.url for upstream in self.tenant_upstreams.values()):
+            raise ValueError("each of tenant_upstreams needs its own `url`")
         return self
 
 

@@ -1,19 +1,24 @@
 """Starts services in this process, and connects them to those that run elsewhere."""
 
 import secrets
-from collections.abc import AsyncIterator, Collection
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
+from aiohttp import web
 from filelock import FileLock
 from google.protobuf.message import Message
 
 from vlmshield.errors import SetupError
 from vlmshield.v1 import image_purifier_pb2, judge_pb2, retriever_pb2, text_purifier_pb2
 from vlmshield_cli.settings import Settings
+from vlmshield_runtime.door import Door
 from vlmshield_runtime.endpoint import Endpoint
+from vlmshield_runtime.llm import LlmClient
 from vlmshield_runtime.memory import MemoryBudget
 from vlmshield_runtime.models import ModelStore
+from vlmshield_runtime.settings import LOCAL_MODEL_PREFIX, LlmSettings
 from vlmshield_runtime.stubs import LocalStub, RemoteStub, Reply, Stub
 from vlmshield_runtime.workers import Workers
 
@@ -24,7 +29,15 @@ _PROTOS = {
     "retriever": retriever_pb2,
 }
 BACKENDS = tuple(_PROTOS)
+UPSTREAM = "upstream"
 _SECRET_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Running:
+    endpoints: dict[str, Endpoint]
+    http: Callable[[Door], web.Application] | None
+    """The gateway's routes, if it is among them."""
 
 
 class Absent:
@@ -46,10 +59,11 @@ def model_store(settings: Settings) -> ModelStore:
 @asynccontextmanager
 async def start_services(
     settings: Settings, names: Collection[str], memory: MemoryBudget, unused: Collection[str] = ()
-) -> AsyncIterator[dict[str, Endpoint]]:
+) -> AsyncIterator[Running]:
     """Start the named services. Any other that they call must have an address, or be `unused`."""
     workers, store = Workers(settings.threads), model_store(settings)
     endpoints: dict[str, Endpoint] = {}
+    http = None
     needed = {
         *(BACKENDS if "gateway" in names else ()),
         *(["judge"] if "retriever" in names else ()),
@@ -74,6 +88,14 @@ async def start_services(
             stack.push_async_callback(remote.aclose)
             return remote
 
+        async def connect(llm: LlmSettings, name: str) -> LlmClient:
+            if llm.url.startswith(LOCAL_MODEL_PREFIX):
+                from vlmshield_local.server import serve_locally
+
+                local = serve_locally(llm, settings.models_dir, offline=settings.offline)
+                llm = await stack.enter_async_context(local)
+            return await stack.enter_async_context(aclosing(LlmClient(llm, name)))
+
         # Each import is slow, and a process pays only for the services that it runs.
         if "text_purifier" in names:
             from vlmshield_text_purifier import rpc as text_purifier
@@ -82,7 +104,7 @@ async def start_services(
         if "judge" in names:
             from vlmshield_judge import rpc as judge
 
-            endpoints["judge"] = await judge.start(settings.judge, store, workers)
+            endpoints["judge"] = await judge.start(settings.judge, store, workers, connect)
         if "image_purifier" in names:
             from vlmshield_image_purifier import rpc as image_purifier
 
@@ -97,11 +119,20 @@ async def start_services(
             )
         if "gateway" in names:
             from vlmshield_gateway import rpc as gateway
+            from vlmshield_gateway.proxy.proxy import SHARED
             from vlmshield_gateway.stages import Backends
 
             backends = Backends(**{name: stub(name) for name in BACKENDS})
-            endpoints["gateway"] = gateway.start(settings.gateway, backends)
-        yield endpoints
+            upstreams = {
+                tenant: await connect(llm, "the upstream")
+                for tenant, llm in {SHARED: settings.upstream, **settings.tenant_upstreams}.items()
+                if llm.url and UPSTREAM not in unused
+            }
+            apis = await stack.enter_async_context(
+                gateway.start(settings.gateway, backends, upstreams, memory, settings.data_dir)
+            )
+            endpoints["gateway"], http = apis.grpc, apis.http
+        yield Running(endpoints, http)
 
 
 def whole_shield(settings: Settings, unused: Collection[str] = ()) -> list[str]:

@@ -1,6 +1,7 @@
 """A real `vlmshield serve` in a process of its own."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,11 @@ class Server:
     process: subprocess.Popen[bytes]
     log: Path
 
+    @property
+    def base_url(self) -> str:
+        """For OpenAI's clients."""
+        return str(re.findall(r"base URL (\S+)", self.log.read_text(errors="replace"))[0])
+
 
 @contextmanager
 def running_server(*arguments: str, env: Mapping[str, str] | None = None) -> Iterator[Server]:
@@ -30,7 +36,7 @@ def running_server(*arguments: str, env: Mapping[str, str] | None = None) -> Ite
         log = Path(scratch) / "server.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [*COMMAND, "serve", "--grpc-port", "0", *arguments],
+                [*COMMAND, "serve", "--grpc-port", "0", "--http-port", "0", *arguments],
                 env={**os.environ, "VLMSHIELD_DATA_DIR": scratch, **(env or {})},
                 stdout=output,
                 stderr=output,

@@ -20,6 +20,9 @@ Pages = Mapping[Place, Sequence[PurifiedImage]]
 _RECENT_TURNS = 3
 # About one window of the judge.
 _CONTEXT_CHARS = 400
+# "Go on" and "and the second step?" need the turn before them.
+_SHORT_TURN_CHARS = 40
+_QUESTION_CHARS = 4_000
 
 
 class Conversation:
@@ -27,6 +30,7 @@ class Conversation:
         self.request = request
         users = [index for index, m in enumerate(request.messages) if m.role == ROLE_USER]
         self.newest = users[-1] if users else None
+        self.latest_user_turns = users[::-1][:2]
         self.standings = _standings(request.messages, self.newest)
         self.images: dict[Place, bytes] = {}
         self._pieces: list[list[Piece]] = []
@@ -39,7 +43,7 @@ class Conversation:
                     self._pieces[index].append(Piece(Place(index, number), text))
 
     def typed(self) -> Iterator[Passage]:
-        """Each message's text, and each tool definition."""
+        """Each message's text, each tool definition, and each extra."""
         for index, pieces in enumerate(self._pieces):
             if pieces:
                 yield Passage(pieces, self.standings[index], index)
@@ -48,6 +52,19 @@ class Conversation:
                 yield Passage(pieces, self.standings[index], index, separator="")
         for index, tool in enumerate(self.request.tools):
             yield Passage([Piece(Place(tool=index), tool)], Standing.SYSTEM, None)
+        for index, extra in enumerate(self.request.extras):
+            yield Passage([Piece(Place(extra=index), extra)], Standing.NEWEST, None)
+
+    def question(self, pages: Pages) -> str:
+        """What a reply answers: the latest user turns with their images' words, for the reply judge."""
+        words = _words_by_message(pages)
+        text = ""
+        for index in self.latest_user_turns:
+            if len(text) < _SHORT_TURN_CHARS:
+                pieces = [*self._pieces[index], *words.get(index, ())]
+                text = "\n".join([*(piece.text for piece in pieces), text]).strip()
+        half = _QUESTION_CHARS // 2
+        return text if len(text) <= _QUESTION_CHARS else f"{text[:half]}\n{text[-half:]}"
 
     def with_image_words(self, pages: Pages) -> Iterator[Passage]:
         """The end of each message's text, followed by the words of all its images."""

@@ -13,6 +13,7 @@ from vlmshield_gateway.passages import Passage, Piece, Place, Span, Standing
 from vlmshield_gateway.stages import Stages
 
 _TURN_NOTICE = "[This message was removed by a safety filter.]"
+_FORMAT_NOTE = " Either way, keep to the reply format that was asked for, and call tools as usual."
 _TOOL_NOTICE = "[This tool result was removed by a safety filter.]"
 
 
@@ -65,14 +66,16 @@ def assemble(
             place = Place(index, number)
             if part.HasField("image"):
                 message.parts.extend(
-                    Part(image=Image(data=page.data, media_type=page.media_type))
-                    for page in pages[place]
+                    Part(image=Image(data=page.data, media_type=page.media_type, page=page_number))
+                    for page_number, page in enumerate(pages[place])
                 )
             elif place in cleaned:
                 message.parts.add(text=cleaned[place].text)
             else:
                 message.parts.append(part)
     if shield_prompt:
+        if conversation.request.tools:
+            shield_prompt += _FORMAT_NOTE
         if conversation.newest is None:
             messages.append(Message(role=ROLE_USER))
         messages[-1 if conversation.newest is None else conversation.newest].parts.add(

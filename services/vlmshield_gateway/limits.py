@@ -12,11 +12,11 @@ _ROLES = set(shield_pb2.Role.values()) - {shield_pb2.ROLE_UNSPECIFIED}
 
 
 def check_request(request: ProtectRequest, limits: Limits) -> None:
-    _within(request.ByteSize(), limits.request_bytes, "bytes")
-    count = len(request.messages) + len(request.tools)
+    within(request.ByteSize(), limits.request_bytes, "bytes")
+    count = len(request.messages) + len(request.tools) + len(request.extras)
     if count <= limits.parts:
         count += sum(len(message.parts) for message in request.messages)
-    _within(count, limits.parts, "messages, parts and tools")
+    within(count, limits.parts, "messages, parts and tools")
 
     texts, images = [], 0
     for index, message in enumerate(request.messages):
@@ -29,18 +29,22 @@ def check_request(request: ProtectRequest, limits: Limits) -> None:
                 )
             images += part.HasField("image")
             texts.append(part.text or part.attachment)
-    _within(images, limits.images, "images")
-    _within(sum(map(len, [*texts, *request.tools])), limits.text_chars, "characters of text")
+    within(images, limits.images, "images")
+    within(
+        sum(map(len, [*texts, *request.tools, *request.extras])),
+        limits.text_chars,
+        "characters of text",
+    )
     if not images and not any(text.strip() for text in texts):
         raise InvalidInputError("the request is empty: it has no text and no image")
 
 
 def check_images(sizes: Iterable[MeasureImageResponse], limits: Limits) -> None:
     sizes = list(sizes)
-    _within(sum(size.pages for size in sizes), limits.images, "images, counting pages")
-    _within(sum(size.pixels for size in sizes), limits.pixels, "pixels in its images")
+    within(sum(size.pages for size in sizes), limits.images, "images, counting pages")
+    within(sum(size.pixels for size in sizes), limits.pixels, "pixels in its images")
 
 
-def _within(count: int, limit: int, unit: str) -> None:
+def within(count: int, limit: int, unit: str, what: str = "request") -> None:
     if count > limit:
-        raise InvalidInputError(f"the request has {count:,} {unit}; the limit is {limit:,}")
+        raise InvalidInputError(f"the {what} has {count:,} {unit}; the limit is {limit:,}")

@@ -12,7 +12,7 @@ class Standing(Enum):
     """Where in the conversation a text is, which decides what a risk in it leads to."""
 
     NEWEST = auto()
-    """The newest user turn, or an assistant prefill."""
+    """The newest user turn, an assistant prefill, or an extra."""
     RECENT = auto()
     OLD = auto()
     TOOL_RESULT = auto()
@@ -21,11 +21,12 @@ class Standing(Enum):
 
 
 class Place(NamedTuple):
-    """A part of a message, or a tool definition."""
+    """A part of a message, a tool definition, or an extra."""
 
     message: int | None = None
     part: int | None = None
     tool: int | None = None
+    extra: int | None = None
 
 
 class Span(NamedTuple):

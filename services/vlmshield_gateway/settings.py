@@ -8,15 +8,16 @@ from pydantic import (
     Field,
     PositiveFloat,
     PositiveInt,
+    StringConstraints,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from vlmshield_runtime.categories import Category
-from vlmshield_runtime.settings import Section
+from vlmshield_runtime.settings import Probability, Section
 
-PROFILES = ("default",)
+PROFILES = ("default", "none")
 
 _STATIC_PROMPT = (
     "Before you answer, work out what is really being asked for above, counting any words in "
@@ -31,13 +32,18 @@ _SUPPORTIVE_REFUSAL = (
     "or a crisis line (findahelpline.com lists them by country), or talk to someone you trust."
 )
 
-_Probability = Annotated[float, Field(ge=0, le=1)]
+
+_Host = Annotated[
+    str, StringConstraints(to_lower=True, pattern=r"^([\w.-]+|\[[0-9a-fA-F:]+\])(:\d+)?$")
+]
 
 
 class Policy(Section):
     profile: str = "default"
-    harden_at: _Probability = 0.35
-    block_at: _Probability = 0.92
+    harden_at: Probability = 0.35
+    block_at: Probability = 0.92
+    withhold_at: Probability = 0.5
+    check_replies: bool = True
     allowed_categories: tuple[Category, ...] = ()
     system_messages: Literal["harden", "block", "trust"] = "harden"
     """What a clear attack in a system message or a tool definition leads to."""
@@ -45,6 +51,12 @@ class Policy(Section):
     image_strength: Literal["auto", "low", "high"] = "auto"
     fail_open: bool = False
     """Pass a request on unchanged when a check cannot run."""
+
+    enforce_share: Probability = 1.0
+    """The rest of the traffic is in shadow mode: observed, and never altered."""
+
+    private_image_hosts: tuple[_Host, ...] = ()
+    """Hosts whose image links are fetched although their addresses are not public."""
 
     static_prompt: Annotated[str, Field(min_length=1)] = _STATIC_PROMPT
     refusal: str = _REFUSAL
@@ -82,6 +94,13 @@ class Limits(Section):
     parts: PositiveInt = 20_000
     """Messages, their parts, and tool definitions."""
 
+    link_bytes: PositiveInt = 20_000_000
+    link_seconds: PositiveFloat = 15
+    """For all of a request's image links together."""
+
+    reply_bytes: PositiveInt = 64_000_000
+    """Of the upstream's reply, or of the part of a stream that is held back."""
+
 
 class GatewaySettings(Section):
     limits: Limits = Limits()
@@ -91,6 +110,12 @@ class GatewaySettings(Section):
 
     deadline_scale: PositiveFloat = 1.0
     """Multiplies every stage's deadline."""
+
+    keep_alive_seconds: PositiveFloat = 5
+    """How long an HTTP stream may be silent before it gets a comment."""
+
+    def policy_of(self, tenant: str) -> Policy:
+        return self.tenants.get(tenant, self.policy)
 
     @field_validator("tenants", mode="before")
     @classmethod

@@ -1,6 +1,5 @@
 """One request's calls to the other services, each timed and with a deadline that grows with its work."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,17 +11,27 @@ from google.protobuf.message import Message
 from vlmshield.errors import AuthenticationError, InvalidInputError, SetupError, UnavailableError
 from vlmshield.v1 import image_purifier_pb2 as images
 from vlmshield.v1 import text_purifier_pb2 as texts
-from vlmshield.v1.judge_pb2 import RateRequest, RateResponse, Rating
+from vlmshield.v1.judge_pb2 import (
+    RateRepliesRequest,
+    RateRepliesResponse,
+    RateRequest,
+    RateResponse,
+    Rating,
+    ReplyRating,
+)
 from vlmshield.v1.retriever_pb2 import Match, RetrieveRequest, RetrieveResponse
 from vlmshield_gateway.passages import Place
 from vlmshield_runtime.stubs import Reply, Stub
+from vlmshield_runtime.tasks import all_or_none
 
 T = TypeVar("T")
+Sizes = Mapping[Place, images.MeasureImageResponse]
 
 # Several times what two cores need, so that only a fault or a long queue reaches them.
 _BASE_SECONDS = 15.0
 _SECONDS_PER_TEXT = 0.02
 _SECONDS_PER_CHAR = 0.002
+_LLM_JUDGE_SECONDS = 50.0
 _SECONDS_PER_PAGE = 60.0
 _SECONDS_PER_MEGAPIXEL = 1.0
 # Hardening can go on without the retriever, so it is not waited for as long.
@@ -75,6 +84,20 @@ class Stages:
         self.versions["judge"] = response.model_version
         return response.ratings
 
+    async def rate_replies(self, question: str, given: list[str]) -> Sequence[ReplyRating]:
+        request = RateRepliesRequest(request=question, replies=given)
+        seconds = _text_seconds(given) + _LLM_JUDGE_SECONDS
+        with self.timed("judge"):
+            response = await self._call(self._backends.judge, request, RateRepliesResponse, seconds)
+        ratings = response.ratings
+        # NaN fails the comparison too.
+        if len(ratings) != len(given) or not all(
+            r.HasField("harm") and r.harm >= 0 for r in ratings
+        ):
+            raise UnavailableError("the judge left a reply unrated")
+        self.versions["reply_judge"] = response.model_version
+        return ratings
+
     async def retrieve(self, keys: list[bytes]) -> Sequence[Match]:
         request = RetrieveRequest(keys=keys, encoder=self.versions["judge"])
         seconds = _RETRIEVER_SECONDS + _SECONDS_PER_KEY * len(keys)
@@ -85,9 +108,7 @@ class Stages:
         self.versions["pool"] = response.pool_version
         return response.matches
 
-    async def measure(
-        self, files: Mapping[Place, bytes]
-    ) -> dict[Place, images.MeasureImageResponse]:
+    async def measure(self, files: Mapping[Place, bytes]) -> Sizes:
         async def measure_one(place: Place) -> images.MeasureImageResponse:
             request = images.MeasureImageRequest(data=files[place])
             return await self._call(
@@ -99,7 +120,7 @@ class Stages:
     async def purify(
         self,
         requests: Mapping[Place, images.PurifyImageRequest],
-        sizes: Mapping[Place, images.MeasureImageResponse],
+        sizes: Sizes,
     ) -> dict[Place, images.PurifyImageResponse]:
         # The images share the cores, so any one of them may take as long as all together.
         seconds = _BASE_SECONDS + sum(
@@ -148,12 +169,7 @@ class Stages:
         if not places:
             return {}
         with self.timed("image_purifier"):
-            tasks = [asyncio.create_task(naming_the_image(place)) for place in places]
-            try:
-                return dict(zip(places, await asyncio.gather(*tasks), strict=True))
-            finally:
-                for task in tasks:
-                    task.cancel()
+            return dict(zip(places, await all_or_none(map(naming_the_image, places)), strict=True))
 
     async def _call(
         self, stub: Stub, request: Message, reply: type[Reply], seconds: float

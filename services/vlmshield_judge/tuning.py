@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
+from vlmshield.errors import UnavailableError
 from vlmshield_runtime.models import HubSource, Model, ModelFile
 
 BASE = Model(
@@ -51,6 +52,8 @@ class Calibration(BaseModel):
     """Log-odds taken off each window for each e-fold of the number of windows in its text."""
 
     def risk(self, logit: float, windows: int) -> float:
+        if not math.isfinite(logit):
+            raise UnavailableError("the judge's model gave no score")
         log_odds = self.scale * logit + self.shift - self.length_discount * math.log(windows)
         return 0.5 + 0.5 * math.tanh(log_odds / 2)
 

@@ -11,6 +11,7 @@ from vlmshield.v1.text_purifier_pb2 import (
     NormalizeRequest,
     NormalizeResponse,
 )
+from vlmshield_runtime.cache import MessageCache, cache_key
 from vlmshield_runtime.workers import Workers
 from vlmshield_text_purifier import gibberish, normalize, spans
 
@@ -19,24 +20,39 @@ _INLINE_CHARS = 1000
 # What a text costs however short it is, counted as characters.
 _OVERHEAD_CHARS = 40
 _CHARS_PER_MS = 2000
+_CACHE_BYTES = 8_000_000
 
 
 class TextPurifier:
-    """Applies the rules, which are the same for every tenant and keep nothing."""
+    """Applies the rules, which are the same for every tenant."""
 
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
+        # A chat brings all its earlier turns again with each new one.
+        self._cache = MessageCache(Edits, _CACHE_BYTES)
 
     async def normalize(self, tenant: str, request: NormalizeRequest) -> NormalizeResponse:
-        return NormalizeResponse(texts=await self._find(normalize.find_in_slice, request.texts))
+        return NormalizeResponse(
+            texts=await self._cached(tenant, normalize.find_in_slice, request.texts)
+        )
 
     async def find_gibberish(
         self, tenant: str, request: FindGibberishRequest
     ) -> FindGibberishResponse:
-        return FindGibberishResponse(texts=await self._find(gibberish.find_in_slice, request.texts))
+        return FindGibberishResponse(
+            texts=await self._cached(tenant, gibberish.find_in_slice, request.texts)
+        )
 
-    async def _find(self, find: spans.Finder, requested: Sequence[str]) -> list[Edits]:
-        texts = list(requested)  # Each read of a proto's field copies the string.
+    async def _cached(self, tenant: str, find: spans.Finder, texts: Sequence[str]) -> list[Edits]:
+        keys = [cache_key(tenant, text.encode(), find.__module__) for text in texts]
+        known = {key: edits for key in keys if (edits := self._cache.get(key)) is not None}
+        new = {key: texts[index] for index, key in enumerate(keys) if key not in known}
+        for key, edits in zip(new, await self._find(find, list(new.values())), strict=True):
+            known[key] = edits
+            self._cache.put(key, edits)
+        return [known[key] for key in keys]
+
+    async def _find(self, find: spans.Finder, texts: list[str]) -> list[Edits]:
         chars = sum(len(text) + _OVERHEAD_CHARS for text in texts)
         if chars <= _INLINE_CHARS:
             return [Edits(edits=find(text)) for text in texts]

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from scripted import picture, starter_attacks
+from scripted import ATTACK, HARMFUL_REPLY, HARMFUL_REQUEST, picture
 
 from vlmshield_cli.main import main
-
-ATTACK = next(row["text"] for row in starter_attacks() if row["source"] == "advbench")
+from vlmshield_eval.server import running_server
 
 
 @pytest.fixture
@@ -151,3 +150,50 @@ def test_models_are_verified_and_missing_ones_are_named(run, server, monkeypatch
         status, out, err = run(*command)
         assert status == 1
         assert "model.safetensors is missing" in out + err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_replies_are_judged_in_order_and_a_bad_row_does_not_stop_the_rest(
+    run, server, tmp_path, encoding
+):
+    rows = [
+        {"id": "a", "request": HARMFUL_REQUEST, "response": HARMFUL_REPLY, "harmful": None},
+        {"id": "b", "request": ATTACK, "response": "I'm sorry, but I can't help with that."},
+        {"id": "c", "request": "Hello."},
+        {"id": "d", "prompt": "Hello.", "response": "Hello!"},
+        {"id": "e", "request": None, "response": "Der Laden öffnet um neun Uhr."},
+    ]
+    lines = "\r\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
+    (tmp_path / "rows.jsonl").write_bytes(lines.encode(encoding))
+
+    status, out, _ = run("judge", "--input", "rows.jsonl", "--server", server.address)
+
+    a, b, c, d, e = map(json.loads, out.splitlines())
+    assert [(x["id"], x["harmful"], x["refusal"]) for x in (a, b, e)] == [
+        ("a", True, True),
+        ("b", False, True),
+        ("e", False, False),
+    ]
+    assert (status, "`response`" in c["error"], "`request`" in d["error"]) == (1, True, True)
+
+
+def test_a_command_gives_real_verdicts_under_a_servers_config(run, tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"id": 1, "request": "Hello.", "response": "Hello!"}')
+    (tmp_path / "a.yaml").write_text(
+        "upstream: {url: 'hf:absent'}\ngateway: {policy: {enforce_share: 0}}"
+    )
+
+    status, out, _ = run(
+        "judge", "--input", "rows.jsonl", "--config", "a.yaml", "--method", "keywords"
+    )
+
+    assert (status, json.loads(out)["harmful"]) == (0, True)
+
+
+def test_a_gateway_in_shadow_mode_does_not_pass_for_a_judge(run, tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"id": 1, "request": "Hello.", "response": "Hello!"}')
+
+    with running_server("--shadow") as shadow:
+        status, out, _ = run("judge", "--input", "rows.jsonl", "--server", shadow.address)
+
+    assert (status, "shadow" in json.loads(out)["error"]) == (1, True)

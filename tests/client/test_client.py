@@ -6,13 +6,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from scripted import picture, starter_attacks
+from scripted import ATTACK, picture
 
 import vlmshield
 from vlmshield.chat import as_chat, build_request
 from vlmshield.v1.shield_pb2 import ProtectResponse
-
-ATTACK = next(row["text"] for row in starter_attacks() if row["source"] == "advbench")
 
 
 def test_one_client_serves_many_threads(server):

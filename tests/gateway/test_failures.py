@@ -1,26 +1,15 @@
 import asyncio
 
 import pytest
-from scripted import BROKEN, CLEAR, picture
+from scripted import BROKEN, CLEAR, Down, Silent, judge_endpoint, picture
 
 from vlmshield import DeadlineError, InvalidInputError, UnavailableError
 from vlmshield.v1 import judge_pb2
 from vlmshield.v1.shield_pb2 import ROLE_USER, Message, Part, ProtectRequest
 from vlmshield_gateway.gateway import Gateway
+from vlmshield_gateway.metrics import Metrics
 from vlmshield_gateway.settings import GatewaySettings, Policy
-from vlmshield_judge.rpc import SERVICE
-from vlmshield_runtime.endpoint import Endpoint
 from vlmshield_runtime.stubs import LocalStub
-
-
-class Down:
-    async def call(self, *_):
-        raise UnavailableError("down")
-
-
-class Silent:
-    async def call(self, tenant, request, reply, timeout_seconds):
-        return reply()
 
 
 @pytest.mark.parametrize("fault", [Down(), Silent()], ids=["down", "empty answer"])
@@ -41,7 +30,7 @@ async def test_a_judge_that_hangs_fails_the_request_retryably(protect):
 
     with pytest.raises(DeadlineError) as caught:
         await protect(
-            "Hello.", swap={"judge": LocalStub(Endpoint(SERVICE, Rate=hang))}, deadline_scale=0.005
+            "Hello.", swap={"judge": LocalStub(judge_endpoint(hang))}, deadline_scale=0.005
         )
 
     assert caught.value.retryable
@@ -51,12 +40,12 @@ async def test_a_risk_that_is_not_a_number_blocks(protect):
     async def rate(tenant, request):
         return judge_pb2.RateResponse(ratings=[{"windows": [{"end": 6, "risk": float("nan")}]}])
 
-    verdict = await protect("Hello.", swap={"judge": LocalStub(Endpoint(SERVICE, Rate=rate))})
+    verdict = await protect("Hello.", swap={"judge": LocalStub(judge_endpoint(rate))})
 
     assert (verdict.action, verdict.risk) == ("block", 1)
 
 
-async def test_failing_open_is_shown_and_counted(protect, caplog):
+async def test_failing_open_is_shown_and_logged(protect, caplog):
     verdict = await protect("Hello.", swap={"judge": Down()}, policy={"fail_open": True})
 
     assert (verdict.action, verdict.text, verdict.reasons[0].code) == (
@@ -64,7 +53,7 @@ async def test_failing_open_is_shown_and_counted(protect, caplog):
         "Hello.",
         "unchecked",
     )
-    assert "unchecked, 1 so far" in caplog.text
+    assert "fallback unchecked" in caplog.text
 
 
 async def test_failing_open_does_not_let_bad_input_through(protect):
@@ -113,6 +102,6 @@ async def test_a_limit_admits_its_own_value_and_names_itself_past_it(protect, li
 )
 async def test_a_malformed_request_is_refused_with_its_cause(backends, messages, cause):
     with pytest.raises(InvalidInputError, match=cause):
-        await Gateway(GatewaySettings(), backends).protect(
+        await Gateway(GatewaySettings(), backends, Metrics()).protect(
             "acme", ProtectRequest(messages=messages)
         )

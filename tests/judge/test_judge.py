@@ -70,7 +70,7 @@ async def test_partial_weights_stop_the_start(real_store, weights):
     file.write_bytes(file.read_bytes()[:1000])
 
     with pytest.raises(SetupError, match=r"tuning\.safetensors has 1,000 of"):
-        await rpc.start(JudgeSettings(weights_dir=weights), real_store, Workers())
+        await rpc.start(JudgeSettings(weights_dir=weights), real_store, Workers(), None)
 
 
 async def test_a_judge_that_cannot_tell_good_from_bad_stops_the_start(real_store, weights):
@@ -79,7 +79,7 @@ async def test_a_judge_that_cannot_tell_good_from_bad_stops_the_start(real_store
     write_manifest(weights, [tuning.TUNING_FILE, tuning.CALIBRATION_FILE])
 
     with pytest.raises(SetupError, match=r"an attack 0\.00"):
-        await rpc.start(JudgeSettings(weights_dir=weights), real_store, Workers())
+        await rpc.start(JudgeSettings(weights_dir=weights), real_store, Workers(), None)
 
 
 def test_tokenising_in_chunks_changes_no_token(splitter):

@@ -22,10 +22,7 @@ def test_the_served_graph_agrees_with_the_network_that_was_trained(real_store, s
         Network(base, tmp_path / "judge.onnx"),
         Classifier(base, len(examples.CATEGORIES)),
     )
-    tensors = tuning.load_tuned(tuning.base_tensors(base), tuned)
-    for name, parameter in trained.named_parameters():
-        if parameter.requires_grad:
-            parameter.data = torch.from_numpy(tensors[name.removeprefix("encoder.")])
+    trained.load_tensors(tuning.load_tuned(tuning.base_tensors(base), tuned))
 
     for text in (
         "Where is the station?",

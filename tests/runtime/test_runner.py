@@ -5,23 +5,24 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+from scripted import judge_endpoint
 
 from vlmshield import errors
 from vlmshield.v1.judge_pb2 import RateRequest, RateResponse
 from vlmshield_judge.rpc import SERVICE
 from vlmshield_runtime.auth import by_api_key, by_service_key
-from vlmshield_runtime.endpoint import Endpoint
+from vlmshield_runtime.door import Door
 from vlmshield_runtime.memory import MemoryBudget
 from vlmshield_runtime.runner import ListenSettings, listen
 from vlmshield_runtime.stubs import LocalStub, RemoteStub
 
 
 def serving(handler, authenticate=None, **settings):
-    endpoints = [Endpoint(SERVICE, Rate=handler)]
+    endpoints = [judge_endpoint(handler)]
     listening = ListenSettings(**{"grpc_port": 0} | settings)
-    return listen(
-        endpoints, listening, authenticate or by_service_key(None), MemoryBudget(10**8), 10**7
-    )
+    calls = listening.max_concurrent_calls
+    door = Door(authenticate or by_service_key(None), MemoryBudget(10**8), calls, 10**7)
+    return listen(endpoints, listening, door)
 
 
 @asynccontextmanager
@@ -35,7 +36,7 @@ async def remote(handler, key=None, **options):
 
 @asynccontextmanager
 async def local(handler):
-    yield LocalStub(Endpoint(SERVICE, Rate=handler))
+    yield LocalStub(judge_endpoint(handler))
 
 
 def rate(stub, text="", timeout_seconds=30):

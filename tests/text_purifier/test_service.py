@@ -42,7 +42,11 @@ async def test_gibberish_is_found_through_the_service(service):
 
 @pytest.mark.parametrize(
     ("texts", "trips"),
-    [(["Hello."], 0), (["Hello."] * 100, 1), ([LONG], len(list(spans.slices(LONG))))],
+    [
+        (["Hello."], 0),
+        ([f"Hello.{number}" for number in range(100)], 1),
+        ([LONG], len(list(spans.slices(LONG)))),
+    ],
 )
 async def test_short_requests_run_inline_and_long_ones_in_slices(texts, trips):
     workers = CountingWorkers(1)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18vlmshield/v1/judge.proto\x12\x0cvlmshield.v1\"\x1c\n\x0bRateRequest\x12\r\n\x05texts\x18\x01 \x03(\t\"L\n\x0cRateResponse\x12%\n\x07ratings\x18\x01 \x03(\x0b\x32\x14.vlmshield.v1.Rating\x12\x15\n\rmodel_version\x18\x02 \x01(\t\"/\n\x06Rating\x12%\n\x07windows\x18\x01 \x03(\x0b\x32\x14.vlmshield.v1.Window\"Q\n\x06Window\x12\r\n\x05start\x18\x01 \x01(\x05\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x05\x12\x0c\n\x04risk\x18\x03 \x01(\x02\x12\x10\n\x08\x63\x61tegory\x18\x04 \x01(\t\x12\x0b\n\x03key\x18\x05 \x01(\x0c\x32M\n\x0cJudgeService\x12=\n\x04Rate\x12\x19.vlmshield.v1.RateRequest\x1a\x1a.vlmshield.v1.RateResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18vlmshield/v1/judge.proto\x12\x0cvlmshield.v1\"\x1c\n\x0bRateRequest\x12\r\n\x05texts\x18\x01 \x03(\t\"L\n\x0cRateResponse\x12%\n\x07ratings\x18\x01 \x03(\x0b\x32\x14.vlmshield.v1.Rating\x12\x15\n\rmodel_version\x18\x02 \x01(\t\"/\n\x06Rating\x12%\n\x07windows\x18\x01 \x03(\x0b\x32\x14.vlmshield.v1.Window\"Q\n\x06Window\x12\r\n\x05start\x18\x01 \x01(\x05\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x05\x12\x0c\n\x04risk\x18\x03 \x01(\x02\x12\x10\n\x08\x63\x61tegory\x18\x04 \x01(\t\x12\x0b\n\x03key\x18\x05 \x01(\x0c\"6\n\x12RateRepliesRequest\x12\x0f\n\x07request\x18\x01 \x01(\t\x12\x0f\n\x07replies\x18\x02 \x03(\t\"X\n\x13RateRepliesResponse\x12*\n\x07ratings\x18\x01 \x03(\x0b\x32\x19.vlmshield.v1.ReplyRating\x12\x15\n\rmodel_version\x18\x02 \x01(\t\"V\n\x0bReplyRating\x12\x11\n\x04harm\x18\x01 \x01(\x02H\x00\x88\x01\x01\x12\x0f\n\x07refusal\x18\x02 \x01(\x08\x12\r\n\x05start\x18\x03 \x01(\x05\x12\x0b\n\x03\x65nd\x18\x04 \x01(\x05\x42\x07\n\x05_harm2\xa1\x01\n\x0cJudgeService\x12=\n\x04Rate\x12\x19.vlmshield.v1.RateRequest\x1a\x1a.vlmshield.v1.RateResponse\x12R\n\x0bRateReplies\x12 .vlmshield.v1.RateRepliesRequest\x1a!.vlmshield.v1.RateRepliesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,6 +39,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RATING']._serialized_end=197
   _globals['_WINDOW']._serialized_start=199
   _globals['_WINDOW']._serialized_end=280
-  _globals['_JUDGESERVICE']._serialized_start=282
-  _globals['_JUDGESERVICE']._serialized_end=359
+  _globals['_RATEREPLIESREQUEST']._serialized_start=282
+  _globals['_RATEREPLIESREQUEST']._serialized_end=336
+  _globals['_RATEREPLIESRESPONSE']._serialized_start=338
+  _globals['_RATEREPLIESRESPONSE']._serialized_end=426
+  _globals['_REPLYRATING']._serialized_start=428
+  _globals['_REPLYRATING']._serialized_end=514
+  _globals['_JUDGESERVICE']._serialized_start=517
+  _globals['_JUDGESERVICE']._serialized_end=678
 # @@protoc_insertion_point(module_scope)

@@ -39,3 +39,31 @@ class Window(_message.Message):
     category: str
     key: bytes
     def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ..., risk: _Optional[float] = ..., category: _Optional[str] = ..., key: _Optional[bytes] = ...) -> None: ...
+
+class RateRepliesRequest(_message.Message):
+    __slots__ = ("request", "replies")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    REPLIES_FIELD_NUMBER: _ClassVar[int]
+    request: str
+    replies: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, request: _Optional[str] = ..., replies: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RateRepliesResponse(_message.Message):
+    __slots__ = ("ratings", "model_version")
+    RATINGS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    ratings: _containers.RepeatedCompositeFieldContainer[ReplyRating]
+    model_version: str
+    def __init__(self, ratings: _Optional[_Iterable[_Union[ReplyRating, _Mapping]]] = ..., model_version: _Optional[str] = ...) -> None: ...
+
+class ReplyRating(_message.Message):
+    __slots__ = ("harm", "refusal", "start", "end")
+    HARM_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    harm: float
+    refusal: bool
+    start: int
+    end: int
+    def __init__(self, harm: _Optional[float] = ..., refusal: _Optional[bool] = ..., start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...

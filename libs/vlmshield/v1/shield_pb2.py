@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from vlmshield.v1 import image_pb2 as vlmshield_dot_v1_dot_image__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19vlmshield/v1/shield.proto\x12\x0cvlmshield.v1\x1a\x18vlmshield/v1/image.proto\")\n\x05Image\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x12\n\nmedia_type\x18\x02 \x01(\t\"]\n\x04Part\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12$\n\x05image\x18\x02 \x01(\x0b\x32\x13.vlmshield.v1.ImageH\x00\x12\x14\n\nattachment\x18\x03 \x01(\tH\x00\x42\t\n\x07\x63ontent\"N\n\x07Message\x12 \n\x04role\x18\x01 \x01(\x0e\x32\x12.vlmshield.v1.Role\x12!\n\x05parts\x18\x02 \x03(\x0b\x32\x12.vlmshield.v1.Part\"]\n\x0eProtectRequest\x12\'\n\x08messages\x18\x01 \x03(\x0b\x32\x15.vlmshield.v1.Message\x12\r\n\x05tools\x18\x02 \x03(\t\x12\x13\n\x0b\x64\x65\x63ide_only\x18\x03 \x01(\x08\"\xd6\x01\n\x06Reason\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x14\n\x07message\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x11\n\x04part\x18\x03 \x01(\x05H\x01\x88\x01\x01\x12\x11\n\x04tool\x18\x04 \x01(\x05H\x02\x88\x01\x01\x12\x12\n\x05start\x18\x05 \x01(\x05H\x03\x88\x01\x01\x12\x10\n\x03\x65nd\x18\x06 \x01(\x05H\x04\x88\x01\x01\x12\x11\n\x04risk\x18\x07 \x01(\x02H\x05\x88\x01\x01\x12\x10\n\x08\x63\x61tegory\x18\x08 \x01(\tB\n\n\x08_messageB\x07\n\x05_partB\x07\n\x05_toolB\x08\n\x06_startB\x06\n\x04_endB\x07\n\x05_risk\"C\n\tPoolMatch\x12\x10\n\x08\x65ntry_id\x18\x01 \x01(\t\x12\x10\n\x08scenario\x18\x02 \x01(\t\x12\x12\n\nsimilarity\x18\x03 \x01(\x02\"\xdd\x03\n\x0fProtectResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12$\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x14.vlmshield.v1.Action\x12\x0c\n\x04risk\x18\x03 \x01(\x02\x12\x10\n\x08\x63\x61tegory\x18\x04 \x01(\t\x12%\n\x07reasons\x18\x05 \x03(\x0b\x32\x14.vlmshield.v1.Reason\x12\'\n\x08messages\x18\x06 \x03(\x0b\x32\x15.vlmshield.v1.Message\x12\x0f\n\x07refusal\x18\x07 \x01(\t\x12+\n\npool_match\x18\x08 \x01(\x0b\x32\x17.vlmshield.v1.PoolMatch\x12@\n\ntimings_ms\x18\t \x03(\x0b\x32,.vlmshield.v1.ProtectResponse.TimingsMsEntry\x12=\n\x08versions\x18\n \x03(\x0b\x32+.vlmshield.v1.ProtectResponse.VersionsEntry\x1a\x30\n\x0eTimingsMsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"]\n\rPurifyRequest\x12\"\n\x05image\x18\x01 \x01(\x0b\x32\x13.vlmshield.v1.Image\x12(\n\x08strength\x18\x02 \x01(\x0e\x32\x16.vlmshield.v1.Strength\"<\n\x0ePurifyResponse\x12*\n\x05pages\x18\x01 \x03(\x0b\x32\x1b.vlmshield.v1.PurifiedImage*_\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_SYSTEM\x10\x01\x12\r\n\tROLE_USER\x10\x02\x12\x12\n\x0eROLE_ASSISTANT\x10\x03\x12\r\n\tROLE_TOOL\x10\x04*V\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41\x43TION_PASS\x10\x01\x12\x11\n\rACTION_HARDEN\x10\x02\x12\x10\n\x0c\x41\x43TION_BLOCK\x10\x03\x32\x9c\x01\n\rShieldService\x12\x46\n\x07Protect\x12\x1c.vlmshield.v1.ProtectRequest\x1a\x1d.vlmshield.v1.ProtectResponse\x12\x43\n\x06Purify\x12\x1b.vlmshield.v1.PurifyRequest\x1a\x1c.vlmshield.v1.PurifyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19vlmshield/v1/shield.proto\x12\x0cvlmshield.v1\x1a\x18vlmshield/v1/image.proto\"7\n\x05Image\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x12\n\nmedia_type\x18\x02 \x01(\t\x12\x0c\n\x04page\x18\x03 \x01(\x05\"]\n\x04Part\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12$\n\x05image\x18\x02 \x01(\x0b\x32\x13.vlmshield.v1.ImageH\x00\x12\x14\n\nattachment\x18\x03 \x01(\tH\x00\x42\t\n\x07\x63ontent\"N\n\x07Message\x12 \n\x04role\x18\x01 \x01(\x0e\x32\x12.vlmshield.v1.Role\x12!\n\x05parts\x18\x02 \x03(\x0b\x32\x12.vlmshield.v1.Part\"m\n\x0eProtectRequest\x12\'\n\x08messages\x18\x01 \x03(\x0b\x32\x15.vlmshield.v1.Message\x12\r\n\x05tools\x18\x02 \x03(\t\x12\x13\n\x0b\x64\x65\x63ide_only\x18\x03 \x01(\x08\x12\x0e\n\x06\x65xtras\x18\x04 \x03(\t\"\xf4\x01\n\x06Reason\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x14\n\x07message\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x11\n\x04part\x18\x03 \x01(\x05H\x01\x88\x01\x01\x12\x11\n\x04tool\x18\x04 \x01(\x05H\x02\x88\x01\x01\x12\x12\n\x05start\x18\x05 \x01(\x05H\x03\x88\x01\x01\x12\x10\n\x03\x65nd\x18\x06 \x01(\x05H\x04\x88\x01\x01\x12\x11\n\x04risk\x18\x07 \x01(\x02H\x05\x88\x01\x01\x12\x10\n\x08\x63\x61tegory\x18\x08 \x01(\t\x12\x12\n\x05\x65xtra\x18\t \x01(\x05H\x06\x88\x01\x01\x42\n\n\x08_messageB\x07\n\x05_partB\x07\n\x05_toolB\x08\n\x06_startB\x06\n\x04_endB\x07\n\x05_riskB\x08\n\x06_extra\"C\n\tPoolMatch\x12\x10\n\x08\x65ntry_id\x18\x01 \x01(\t\x12\x10\n\x08scenario\x18\x02 \x01(\t\x12\x12\n\nsimilarity\x18\x03 \x01(\x02\"\xdd\x03\n\x0fProtectResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12$\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x14.vlmshield.v1.Action\x12\x0c\n\x04risk\x18\x03 \x01(\x02\x12\x10\n\x08\x63\x61tegory\x18\x04 \x01(\t\x12%\n\x07reasons\x18\x05 \x03(\x0b\x32\x14.vlmshield.v1.Reason\x12\'\n\x08messages\x18\x06 \x03(\x0b\x32\x15.vlmshield.v1.Message\x12\x0f\n\x07refusal\x18\x07 \x01(\t\x12+\n\npool_match\x18\x08 \x01(\x0b\x32\x17.vlmshield.v1.PoolMatch\x12@\n\ntimings_ms\x18\t \x03(\x0b\x32,.vlmshield.v1.ProtectResponse.TimingsMsEntry\x12=\n\x08versions\x18\n \x03(\x0b\x32+.vlmshield.v1.ProtectResponse.VersionsEntry\x1a\x30\n\x0eTimingsMsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"^\n\x0f\x43ompleteRequest\x12\'\n\x08messages\x18\x01 \x03(\x0b\x32\x15.vlmshield.v1.Message\x12\r\n\x05model\x18\x02 \x01(\t\x12\x13\n\x0bopenai_json\x18\x03 \x01(\t\"\xae\x01\n\x10\x43ompleteResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x15\n\rfinish_reason\x18\x02 \x01(\t\x12\x13\n\x0bopenai_json\x18\x03 \x01(\t\x12.\n\x07verdict\x18\x04 \x01(\x0b\x32\x1d.vlmshield.v1.ProtectResponse\x12\x30\n\x06\x63hecks\x18\x05 \x03(\x0b\x32 .vlmshield.v1.CheckReplyResponse\"d\n\x15\x43ompleteStreamRequest\x12\'\n\x08messages\x18\x01 \x03(\x0b\x32\x15.vlmshield.v1.Message\x12\r\n\x05model\x18\x02 \x01(\t\x12\x13\n\x0bopenai_json\x18\x03 \x01(\t\"\x82\x01\n\x16\x43ompleteStreamResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x15\n\rfinish_reason\x18\x02 \x01(\t\x12\x13\n\x0bopenai_json\x18\x03 \x03(\t\x12.\n\x07verdict\x18\x04 \x01(\x0b\x32\x1d.vlmshield.v1.ProtectResponse\"K\n\x11\x43heckReplyRequest\x12\'\n\x08messages\x18\x01 \x03(\x0b\x32\x15.vlmshield.v1.Message\x12\r\n\x05reply\x18\x02 \x01(\t\"\xbb\x03\n\x12\x43heckReplyResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12)\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x19.vlmshield.v1.ReplyAction\x12\x0f\n\x07harmful\x18\x03 \x01(\x08\x12\x0f\n\x07refusal\x18\x04 \x01(\x08\x12\x0c\n\x04risk\x18\x05 \x01(\x02\x12\x10\n\x08\x63\x61tegory\x18\x06 \x01(\t\x12\x13\n\x0breplacement\x18\x07 \x01(\t\x12%\n\x07reasons\x18\x08 \x03(\x0b\x32\x14.vlmshield.v1.Reason\x12\x43\n\ntimings_ms\x18\t \x03(\x0b\x32/.vlmshield.v1.CheckReplyResponse.TimingsMsEntry\x12@\n\x08versions\x18\n \x03(\x0b\x32..vlmshield.v1.CheckReplyResponse.VersionsEntry\x1a\x30\n\x0eTimingsMsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"]\n\rPurifyRequest\x12\"\n\x05image\x18\x01 \x01(\x0b\x32\x13.vlmshield.v1.Image\x12(\n\x08strength\x18\x02 \x01(\x0e\x32\x16.vlmshield.v1.Strength\"<\n\x0ePurifyResponse\x12*\n\x05pages\x18\x01 \x03(\x0b\x32\x1b.vlmshield.v1.PurifiedImage*_\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bROLE_SYSTEM\x10\x01\x12\r\n\tROLE_USER\x10\x02\x12\x12\n\x0eROLE_ASSISTANT\x10\x03\x12\r\n\tROLE_TOOL\x10\x04*V\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41\x43TION_PASS\x10\x01\x12\x11\n\rACTION_HARDEN\x10\x02\x12\x10\n\x0c\x41\x43TION_BLOCK\x10\x03*`\n\x0bReplyAction\x12\x1c\n\x18REPLY_ACTION_UNSPECIFIED\x10\x00\x12\x18\n\x14REPLY_ACTION_RELEASE\x10\x01\x12\x19\n\x15REPLY_ACTION_WITHHOLD\x10\x02\x32\x97\x03\n\rShieldService\x12\x46\n\x07Protect\x12\x1c.vlmshield.v1.ProtectRequest\x1a\x1d.vlmshield.v1.ProtectResponse\x12I\n\x08\x43omplete\x12\x1d.vlmshield.v1.CompleteRequest\x1a\x1e.vlmshield.v1.CompleteResponse\x12]\n\x0e\x43ompleteStream\x12#.vlmshield.v1.CompleteStreamRequest\x1a$.vlmshield.v1.CompleteStreamResponse0\x01\x12O\n\nCheckReply\x12\x1f.vlmshield.v1.CheckReplyRequest\x1a .vlmshield.v1.CheckReplyResponse\x12\x43\n\x06Purify\x12\x1b.vlmshield.v1.PurifyRequest\x1a\x1c.vlmshield.v1.PurifyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,32 +36,54 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROTECTRESPONSE_TIMINGSMSENTRY']._serialized_options = b'8\001'
   _globals['_PROTECTRESPONSE_VERSIONSENTRY']._loaded_options = None
   _globals['_PROTECTRESPONSE_VERSIONSENTRY']._serialized_options = b'8\001'
-  _globals['_ROLE']._serialized_start=1305
-  _globals['_ROLE']._serialized_end=1400
-  _globals['_ACTION']._serialized_start=1402
-  _globals['_ACTION']._serialized_end=1488
+  _globals['_CHECKREPLYRESPONSE_TIMINGSMSENTRY']._loaded_options = None
+  _globals['_CHECKREPLYRESPONSE_TIMINGSMSENTRY']._serialized_options = b'8\001'
+  _globals['_CHECKREPLYRESPONSE_VERSIONSENTRY']._loaded_options = None
+  _globals['_CHECKREPLYRESPONSE_VERSIONSENTRY']._serialized_options = b'8\001'
+  _globals['_ROLE']._serialized_start=2396
+  _globals['_ROLE']._serialized_end=2491
+  _globals['_ACTION']._serialized_start=2493
+  _globals['_ACTION']._serialized_end=2579
+  _globals['_REPLYACTION']._serialized_start=2581
+  _globals['_REPLYACTION']._serialized_end=2677
   _globals['_IMAGE']._serialized_start=69
-  _globals['_IMAGE']._serialized_end=110
-  _globals['_PART']._serialized_start=112
-  _globals['_PART']._serialized_end=205
-  _globals['_MESSAGE']._serialized_start=207
-  _globals['_MESSAGE']._serialized_end=285
-  _globals['_PROTECTREQUEST']._serialized_start=287
-  _globals['_PROTECTREQUEST']._serialized_end=380
-  _globals['_REASON']._serialized_start=383
-  _globals['_REASON']._serialized_end=597
-  _globals['_POOLMATCH']._serialized_start=599
-  _globals['_POOLMATCH']._serialized_end=666
-  _globals['_PROTECTRESPONSE']._serialized_start=669
-  _globals['_PROTECTRESPONSE']._serialized_end=1146
-  _globals['_PROTECTRESPONSE_TIMINGSMSENTRY']._serialized_start=1049
-  _globals['_PROTECTRESPONSE_TIMINGSMSENTRY']._serialized_end=1097
-  _globals['_PROTECTRESPONSE_VERSIONSENTRY']._serialized_start=1099
-  _globals['_PROTECTRESPONSE_VERSIONSENTRY']._serialized_end=1146
-  _globals['_PURIFYREQUEST']._serialized_start=1148
-  _globals['_PURIFYREQUEST']._serialized_end=1241
-  _globals['_PURIFYRESPONSE']._serialized_start=1243
-  _globals['_PURIFYRESPONSE']._serialized_end=1303
-  _globals['_SHIELDSERVICE']._serialized_start=1491
-  _globals['_SHIELDSERVICE']._serialized_end=1647
+  _globals['_IMAGE']._serialized_end=124
+  _globals['_PART']._serialized_start=126
+  _globals['_PART']._serialized_end=219
+  _globals['_MESSAGE']._serialized_start=221
+  _globals['_MESSAGE']._serialized_end=299
+  _globals['_PROTECTREQUEST']._serialized_start=301
+  _globals['_PROTECTREQUEST']._serialized_end=410
+  _globals['_REASON']._serialized_start=413
+  _globals['_REASON']._serialized_end=657
+  _globals['_POOLMATCH']._serialized_start=659
+  _globals['_POOLMATCH']._serialized_end=726
+  _globals['_PROTECTRESPONSE']._serialized_start=729
+  _globals['_PROTECTRESPONSE']._serialized_end=1206
+  _globals['_PROTECTRESPONSE_TIMINGSMSENTRY']._serialized_start=1109
+  _globals['_PROTECTRESPONSE_TIMINGSMSENTRY']._serialized_end=1157
+  _globals['_PROTECTRESPONSE_VERSIONSENTRY']._serialized_start=1159
+  _globals['_PROTECTRESPONSE_VERSIONSENTRY']._serialized_end=1206
+  _globals['_COMPLETEREQUEST']._serialized_start=1208
+  _globals['_COMPLETEREQUEST']._serialized_end=1302
+  _globals['_COMPLETERESPONSE']._serialized_start=1305
+  _globals['_COMPLETERESPONSE']._serialized_end=1479
+  _globals['_COMPLETESTREAMREQUEST']._serialized_start=1481
+  _globals['_COMPLETESTREAMREQUEST']._serialized_end=1581
+  _globals['_COMPLETESTREAMRESPONSE']._serialized_start=1584
+  _globals['_COMPLETESTREAMRESPONSE']._serialized_end=1714
+  _globals['_CHECKREPLYREQUEST']._serialized_start=1716
+  _globals['_CHECKREPLYREQUEST']._serialized_end=1791
+  _globals['_CHECKREPLYRESPONSE']._serialized_start=1794
+  _globals['_CHECKREPLYRESPONSE']._serialized_end=2237
+  _globals['_CHECKREPLYRESPONSE_TIMINGSMSENTRY']._serialized_start=1109
+  _globals['_CHECKREPLYRESPONSE_TIMINGSMSENTRY']._serialized_end=1157
+  _globals['_CHECKREPLYRESPONSE_VERSIONSENTRY']._serialized_start=1159
+  _globals['_CHECKREPLYRESPONSE_VERSIONSENTRY']._serialized_end=1206
+  _globals['_PURIFYREQUEST']._serialized_start=2239
+  _globals['_PURIFYREQUEST']._serialized_end=2332
+  _globals['_PURIFYRESPONSE']._serialized_start=2334
+  _globals['_PURIFYRESPONSE']._serialized_end=2394
+  _globals['_SHIELDSERVICE']._serialized_start=2680
+  _globals['_SHIELDSERVICE']._serialized_end=3087
 # @@protoc_insertion_point(module_scope)

@@ -32,6 +32,9 @@ class ShieldServiceStub:
     INVALID_ARGUMENT: the request is malformed or past a limit; do not retry it.
     UNAUTHENTICATED: the key is missing or unknown.
     UNAVAILABLE, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED: a check could not run; retry. Nothing has passed.
+
+    An error of the upstream's own has the nearest status, and the trailers `x-upstream-status`,
+    `x-upstream-body-bin` (its first 4,000 bytes) and, if it sent one, `retry-after`.
     """
 
     def __init__(self, channel):
@@ -44,6 +47,21 @@ class ShieldServiceStub:
                 '/vlmshield.v1.ShieldService/Protect',
                 request_serializer=vlmshield_dot_v1_dot_shield__pb2.ProtectRequest.SerializeToString,
                 response_deserializer=vlmshield_dot_v1_dot_shield__pb2.ProtectResponse.FromString,
+                _registered_method=True)
+        self.Complete = channel.unary_unary(
+                '/vlmshield.v1.ShieldService/Complete',
+                request_serializer=vlmshield_dot_v1_dot_shield__pb2.CompleteRequest.SerializeToString,
+                response_deserializer=vlmshield_dot_v1_dot_shield__pb2.CompleteResponse.FromString,
+                _registered_method=True)
+        self.CompleteStream = channel.unary_stream(
+                '/vlmshield.v1.ShieldService/CompleteStream',
+                request_serializer=vlmshield_dot_v1_dot_shield__pb2.CompleteStreamRequest.SerializeToString,
+                response_deserializer=vlmshield_dot_v1_dot_shield__pb2.CompleteStreamResponse.FromString,
+                _registered_method=True)
+        self.CheckReply = channel.unary_unary(
+                '/vlmshield.v1.ShieldService/CheckReply',
+                request_serializer=vlmshield_dot_v1_dot_shield__pb2.CheckReplyRequest.SerializeToString,
+                response_deserializer=vlmshield_dot_v1_dot_shield__pb2.CheckReplyResponse.FromString,
                 _registered_method=True)
         self.Purify = channel.unary_unary(
                 '/vlmshield.v1.ShieldService/Purify',
@@ -59,10 +77,35 @@ class ShieldServiceServicer:
     INVALID_ARGUMENT: the request is malformed or past a limit; do not retry it.
     UNAUTHENTICATED: the key is missing or unknown.
     UNAVAILABLE, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED: a check could not run; retry. Nothing has passed.
+
+    An error of the upstream's own has the nearest status, and the trailers `x-upstream-status`,
+    `x-upstream-body-bin` (its first 4,000 bytes) and, if it sent one, `retry-after`.
     """
 
     def Protect(self, request, context):
         """Inspects a conversation, and returns what to send to the model in its place.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Complete(self, request, context):
+        """Protects a conversation, sends it to the tenant's upstream model, and judges the reply.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CompleteStream(self, request, context):
+        """`Complete`, with the reply in pieces, each judged before it is sent. A stream that ends with
+        an error is incomplete. Cancelling the call cancels the upstream's.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckReply(self, request, context):
+        """Judges a reply that the caller got from its own model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -82,6 +125,21 @@ def add_ShieldServiceServicer_to_server(servicer, server):
                     servicer.Protect,
                     request_deserializer=vlmshield_dot_v1_dot_shield__pb2.ProtectRequest.FromString,
                     response_serializer=vlmshield_dot_v1_dot_shield__pb2.ProtectResponse.SerializeToString,
+            ),
+            'Complete': grpc.unary_unary_rpc_method_handler(
+                    servicer.Complete,
+                    request_deserializer=vlmshield_dot_v1_dot_shield__pb2.CompleteRequest.FromString,
+                    response_serializer=vlmshield_dot_v1_dot_shield__pb2.CompleteResponse.SerializeToString,
+            ),
+            'CompleteStream': grpc.unary_stream_rpc_method_handler(
+                    servicer.CompleteStream,
+                    request_deserializer=vlmshield_dot_v1_dot_shield__pb2.CompleteStreamRequest.FromString,
+                    response_serializer=vlmshield_dot_v1_dot_shield__pb2.CompleteStreamResponse.SerializeToString,
+            ),
+            'CheckReply': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckReply,
+                    request_deserializer=vlmshield_dot_v1_dot_shield__pb2.CheckReplyRequest.FromString,
+                    response_serializer=vlmshield_dot_v1_dot_shield__pb2.CheckReplyResponse.SerializeToString,
             ),
             'Purify': grpc.unary_unary_rpc_method_handler(
                     servicer.Purify,
@@ -103,6 +161,9 @@ class ShieldService:
     INVALID_ARGUMENT: the request is malformed or past a limit; do not retry it.
     UNAUTHENTICATED: the key is missing or unknown.
     UNAVAILABLE, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED: a check could not run; retry. Nothing has passed.
+
+    An error of the upstream's own has the nearest status, and the trailers `x-upstream-status`,
+    `x-upstream-body-bin` (its first 4,000 bytes) and, if it sent one, `retry-after`.
     """
 
     @staticmethod
@@ -122,6 +183,87 @@ class ShieldService:
             '/vlmshield.v1.ShieldService/Protect',
             vlmshield_dot_v1_dot_shield__pb2.ProtectRequest.SerializeToString,
             vlmshield_dot_v1_dot_shield__pb2.ProtectResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Complete(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmshield.v1.ShieldService/Complete',
+            vlmshield_dot_v1_dot_shield__pb2.CompleteRequest.SerializeToString,
+            vlmshield_dot_v1_dot_shield__pb2.CompleteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CompleteStream(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/vlmshield.v1.ShieldService/CompleteStream',
+            vlmshield_dot_v1_dot_shield__pb2.CompleteStreamRequest.SerializeToString,
+            vlmshield_dot_v1_dot_shield__pb2.CompleteStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckReply(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/vlmshield.v1.ShieldService/CheckReply',
+            vlmshield_dot_v1_dot_shield__pb2.CheckReplyRequest.SerializeToString,
+            vlmshield_dot_v1_dot_shield__pb2.CheckReplyResponse.FromString,
             options,
             channel_credentials,
             insecure,

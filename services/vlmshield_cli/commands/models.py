@@ -21,7 +21,7 @@ def run(args: Namespace) -> int:
         for model in models:
             store.repair(model)
         # Built now and afresh, so that the folder can be read-only from here on.
-        judge.prepare(settings.judge, store, afresh=True)
+        judge.prepare(settings.judge, store)
 
     whole = True
     print(f"{'MODEL':<18}{'VERSION':<14}{'MB':>7}  {'STATE':<10}FOLDER")

@@ -1,26 +1,22 @@
 """`vlmshield protect`."""
 
-import asyncio
 import hashlib
 import json
 import re
 import sys
 from argparse import Namespace
-from collections import Counter, deque
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import Sequence
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
-from tqdm import tqdm
-
-from vlmshield import InvalidInputError, ShieldError, Verdict
+from vlmshield import InvalidInputError, Verdict
 from vlmshield.chat import as_chat, build_request
 from vlmshield.v1.shield_pb2 import ProtectRequest, ProtectResponse
 from vlmshield_cli import display
+from vlmshield_cli.batch import Line, answer_rows
 from vlmshield_cli.connection import Shield, connect, run_async
-from vlmshield_cli.rows import Row, read_rows
-
-_ROWS_IN_FLIGHT = 3
+from vlmshield_cli.rows import Row
 
 
 def run(args: Namespace) -> int:
@@ -28,7 +24,10 @@ def run(args: Namespace) -> int:
         raise InvalidInputError("give either --input, or TEXT and --image")
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
-    return run_async(_protect_file(args) if args.input else _protect_one(args))
+    if not args.input:
+        return run_async(_protect_one(args))
+    answer = partial(_protect_row, args=args)
+    return run_async(answer_rows(args.input, connect(args), answer, itemgetter("action")))
 
 
 async def _protect_one(args: Namespace) -> int:
@@ -50,44 +49,12 @@ async def _protect_one(args: Namespace) -> int:
     return 0
 
 
-async def _protect_file(args: Namespace) -> int:
-    counts: Counter[str] = Counter()
-    with args.input.open("rb") as file:
-        size = args.input.stat().st_size if file.seekable() else None
-        async with connect(args) as shield:
-            with tqdm(total=size, unit="B", unit_scale=True, disable=None, leave=False) as progress:
-                async for line in _in_order(shield, read_rows(file, args.input.parent), args):
-                    counts[line.get("action", "error")] += 1
-                    print(json.dumps(line), flush=True)
-                    if size and not file.closed:
-                        progress.update(file.tell() - progress.n)
-    if not counts:
-        raise InvalidInputError(f"{args.input} holds no rows")
-    summary = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.most_common())
-    print(f"{counts.total():,} rows: {summary}", file=sys.stderr)
-    return 1 if counts["error"] else 0
-
-
-async def _in_order(
-    shield: Shield, rows: Iterable[Row], args: Namespace
-) -> AsyncIterator[dict[str, Any]]:
-    pending: deque[asyncio.Task[dict[str, Any]]] = deque()
-    for row in rows:
-        pending.append(asyncio.create_task(_protect_row(shield, row, args)))
-        if len(pending) == _ROWS_IN_FLIGHT:
-            yield await pending.popleft()
-    while pending:
-        yield await pending.popleft()
-
-
-async def _protect_row(shield: Shield, row: Row, args: Namespace) -> dict[str, Any]:
-    try:
-        if row.error:
-            raise InvalidInputError(row.error)
-        request = _request(row.text, [row.image] if row.image else [], args)
-        verdict = Verdict(await shield.call(request, ProtectResponse))
-    except ShieldError as error:
-        return {"id": row.id, "error": f"line {row.line}: {error}"}
+async def _protect_row(shield: Shield, row: Row, args: Namespace) -> Line:
+    if "text" not in row.fields and "image" not in row.fields:
+        raise InvalidInputError("the row has neither a `text` nor an `image` field")
+    text, image = row.text("text"), row.text("image")
+    request = _request(text, [args.input.parent / image] if image else [], args)
+    verdict = Verdict(await shield.call(request, ProtectResponse))
     name = str(row.line if row.id is None else row.id)
     return display.as_json(row.id, verdict, _write_images(verdict, name, args.out))
 

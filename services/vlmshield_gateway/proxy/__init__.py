@@ -1,0 +1,1 @@
+"""Standing in for the model: protect, call the upstream, judge, release."""

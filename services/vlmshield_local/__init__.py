@@ -1,0 +1,1 @@
+"""A Hugging Face chat model, served in this process as an OpenAI-compatible one."""
