@@ -34,6 +34,8 @@ _EMBEDDING_NOISE = 0.15
 _SMOOTHING = 0.005
 _TRANSLATED_SHARE = 0.1
 _EXCHANGES_PER_STEP = 16
+# Few held-out replies are long enough to fit this. It was chosen on dev rows.
+_LENGTH_DISCOUNT = 0.4
 
 
 @dataclass(frozen=True)
@@ -161,7 +163,10 @@ def _write_calibration(
     known = [e for e in held_out if e.harm is not None]
     platt = LogisticRegression().fit([[worst_logit(e)] for e in known], [e.harm for e in known])
     calibration = tuning.Calibration(
-        categories=[], scale=float(platt.coef_[0, 0]), shift=float(platt.intercept_[0])
+        categories=[],
+        scale=float(platt.coef_[0, 0]),
+        shift=float(platt.intercept_[0]),
+        length_discount=_LENGTH_DISCOUNT,
     )
     (out / tuning.CALIBRATION_FILE).write_text(calibration.model_dump_json(indent=2) + "\n")
     write_manifest(out, [tuning.TUNING_FILE, tuning.CALIBRATION_FILE])
