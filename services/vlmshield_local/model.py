@@ -43,6 +43,8 @@ class LocalModel:
         """`source` is a folder, or a repository on the hub with an optional `@REVISION`."""
         transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
         folder = Path(source).expanduser()
+        if source.startswith(("/", ".", "~")) and not folder.is_dir():
+            raise SetupError(f"the model's folder {folder} does not exist")
         self.name, _, revision = (str(folder), "", "") if folder.is_dir() else source.partition("@")
         options = {
             "cache_dir": cache_dir,
