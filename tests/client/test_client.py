@@ -130,7 +130,9 @@ def test_an_empty_verdict_blocks():
 
 
 def test_the_client_and_its_commands_import_nothing_heavy():
-    code = "import sys, vlmshield_cli.commands.protect, vlmshield_cli.commands.purify, vlmshield_cli.commands.judge; print(*sys.modules)"
+    code = (
+        "import sys; from vlmshield_cli.commands import judge, protect, purify; print(*sys.modules)"
+    )
 
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
