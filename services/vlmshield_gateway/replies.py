@@ -81,9 +81,8 @@ class ReplyChecker:
             return check
 
         check.harmful, allowed = True, False
-        with suppress(
-            ShieldError
-        ):  # Harm that cannot be named is still harm, and never fails open.
+        # Harm that cannot be named is still harm, and never fails open.
+        with suppress(ShieldError):
             check.category = await self._category(text, worst, stages)
             allowed = await self._allowed(check.category, list(readings), stages)
         start, end = readings[text].trace(worst.start, worst.end)

@@ -14,7 +14,7 @@ from vlmshield_gateway.proxy.proxy import Proxy
 from vlmshield_gateway.proxy.relay import relay
 from vlmshield_gateway.proxy.request import is_streamed
 from vlmshield_gateway.replies import is_withheld
-from vlmshield_gateway.rollout import SHADOW, Rollout
+from vlmshield_gateway.rollout import Rollout
 from vlmshield_runtime.completions import Json, error_body
 from vlmshield_runtime.door import Door
 from vlmshield_runtime.endpoint import only_shield_errors
@@ -91,17 +91,12 @@ class ChatRoutes:
         pieces, response = request.content.iter_any(), web.StreamResponse()
         try:
             async with relay(self._proxy, self._rollout, tenant, pieces, size) as relayed:
-                await self._proxy.upstream(tenant).check_status(relayed.response)
                 response.set_status(relayed.response.status)
                 response.headers.update(
                     _STREAM_HEADERS
                     | relayed_headers(relayed.response)
-                    | {
-                        "Content-Type": relayed.response.headers.get("Content-Type", ""),
-                        edge.ACTION_HEADER: "pass",
-                        edge.ID_HEADER: relayed.request_id,
-                        "x-vlmshield-reasons": SHADOW,
-                    }
+                    | {"Content-Type": relayed.response.headers.get("Content-Type", "")}
+                    | edge.verdict_headers(relayed.verdict)
                 )
                 await response.prepare(request)
                 async for piece in relayed.pieces:

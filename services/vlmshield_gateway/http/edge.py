@@ -27,9 +27,6 @@ from vlmshield_runtime.http import json_response
 from vlmshield_runtime.llm import BadGatewayError
 from vlmshield_runtime.memory import Grow
 
-ACTION_HEADER = "x-vlmshield-action"
-ID_HEADER = "x-vlmshield-request-id"
-
 _BODY_SECONDS = 120
 # The first that fits. OpenAI's clients retry 429 and every 5xx, unless told not to.
 _STATUSES = (
@@ -82,7 +79,10 @@ async def admitted(
 
 
 def verdict_headers(verdict: ProtectResponse) -> dict[str, str]:
-    headers = {ACTION_HEADER: action_name(verdict), ID_HEADER: verdict.request_id}
+    headers = {
+        "x-vlmshield-action": action_name(verdict),
+        "x-vlmshield-request-id": verdict.request_id,
+    }
     if verdict.reasons:
         codes = dict.fromkeys(reason.code for reason in verdict.reasons)
         headers["x-vlmshield-reasons"] = ",".join(codes)

@@ -6,9 +6,9 @@ from typing import Any
 from aiohttp import web
 from cachetools import TTLCache
 
+from vlmshield import Verdict
 from vlmshield.chat import rebuild_chat
 from vlmshield.errors import InvalidInputError, ShieldError
-from vlmshield.v1.shield_pb2 import ACTION_HARDEN, ACTION_PASS
 from vlmshield_gateway.gateway import Gateway
 from vlmshield_gateway.http.edge import admitted
 from vlmshield_gateway.proxy.proxy import Proxy
@@ -85,7 +85,7 @@ class Guardrail:
         seen.verdict = verdict = screened.verdict
         if call[1]:
             self._questions[call] = screened.question
-        if verdict.action not in (ACTION_PASS, ACTION_HARDEN):
+        if Verdict(verdict).blocked:
             return _blocked(verdict.refusal)
         protected = rebuild_chat(messages, verdict.messages)
         if protected == messages:

@@ -7,22 +7,19 @@ from typing import Any
 from vlmshield.chat import ROLES, data_uri
 from vlmshield.errors import InvalidInputError
 from vlmshield.v1.shield_pb2 import (
-    ACTION_PASS,
     ROLE_USER,
     CompleteRequest,
     CompleteResponse,
     CompleteStreamRequest,
     CompleteStreamResponse,
     Message,
-    ProtectResponse,
-    Reason,
 )
 from vlmshield_gateway.proxy.proxy import Answer, Proxy, with_model
 from vlmshield_gateway.proxy.relay import Relayed, relay
 from vlmshield_gateway.proxy.reply import parse_reply
 from vlmshield_gateway.proxy.request import parse_object
 from vlmshield_gateway.proxy.stream import read_events
-from vlmshield_gateway.rollout import SHADOW, Rollout
+from vlmshield_gateway.rollout import Rollout
 from vlmshield_gateway.settings import Limits
 from vlmshield_runtime.completions import Json
 from vlmshield_runtime.events import DONE, to_json
@@ -41,9 +38,8 @@ class GrpcChat:
         if self._rollout.observes(tenant):
             async with self._relay(tenant, body) as relayed:
                 upstream = self._proxy.upstream(tenant)
-                await upstream.check_status(relayed.response)
                 data = await upstream.read(relayed.pieces, self._limits.reply_bytes)
-            answer = Answer(_observed(relayed), {}, parse_reply(data))
+            answer = Answer(relayed.verdict, {}, parse_reply(data))
         else:
             answer = await self._proxy.complete(tenant, body)
         return CompleteResponse(
@@ -65,8 +61,7 @@ class GrpcChat:
                         yield _piece(batch)
             return
         async with self._relay(tenant, body) as relayed:
-            await self._proxy.upstream(tenant).check_status(relayed.response)
-            yield CompleteStreamResponse(verdict=_observed(relayed))
+            yield CompleteStreamResponse(verdict=relayed.verdict)
             async with aclosing(read_events(relayed.pieces, self._limits.reply_bytes)) as batches:
                 async for events in batches:
                     if batch := [data for data in events if data != DONE]:
@@ -79,12 +74,6 @@ class GrpcChat:
             yield data
 
         return relay(self._proxy, self._rollout, tenant, pieces(), len(data))
-
-
-def _observed(relayed: Relayed) -> ProtectResponse:
-    return ProtectResponse(
-        request_id=relayed.request_id, action=ACTION_PASS, reasons=[Reason(code=SHADOW)]
-    )
 
 
 def _body(

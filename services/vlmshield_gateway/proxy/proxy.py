@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import aiohttp
 
+from vlmshield import Verdict
 from vlmshield.errors import SetupError, ShieldError, UpstreamError
 from vlmshield.json_text import all_text
 from vlmshield.v1.shield_pb2 import (
     ACTION_HARDEN,
-    ACTION_PASS,
     CheckReplyResponse,
     ProtectRequest,
     ProtectResponse,
@@ -34,8 +34,6 @@ from vlmshield_runtime.llm import CHAT, BadGatewayError, LlmClient, relayed_head
 from vlmshield_runtime.memory import Grow, MemoryBudget
 
 SHARED = "*"
-
-_SENT_ON = (ACTION_PASS, ACTION_HARDEN)
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ class Proxy:
         upstream, wanted = self.upstream(tenant), choices_wanted(body)
         screened = await self._gateway.screen(tenant, await self.to_inspect(tenant, body, grow))
         verdict = screened.verdict
-        if verdict.action not in _SENT_ON:
+        if Verdict(verdict).blocked:
             (refusal,) = _refusal(body, verdict, wanted, streamed=False)
             return Answer(verdict, {}, refusal)
 
@@ -124,7 +122,7 @@ class Proxy:
         upstream, wanted = self.upstream(tenant), choices_wanted(body)
         screened = await self._gateway.screen(tenant, await self.to_inspect(tenant, body, grow))
         verdict = screened.verdict
-        if verdict.action not in _SENT_ON:
+        if Verdict(verdict).blocked:
             chunks = _refusal(body, verdict, wanted, streamed=True)
             yield StreamedAnswer(verdict, {}, _one_batch(chunks))
             return

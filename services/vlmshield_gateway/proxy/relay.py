@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import aiohttp
 
 from vlmshield.errors import InvalidInputError, OverloadedError, ShieldError, UnavailableError
+from vlmshield.v1.shield_pb2 import ACTION_PASS, ProtectResponse, Reason
 from vlmshield_gateway.gateway import Gateway
 from vlmshield_gateway.proxy.proxy import Proxy
 from vlmshield_gateway.proxy.reply import ReplyText, parse_reply
 from vlmshield_gateway.proxy.request import parse_object
-from vlmshield_gateway.rollout import Observation, Rollout
+from vlmshield_gateway.rollout import SHADOW, Observation, Rollout
 from vlmshield_runtime.events import DONE, EventReader
 from vlmshield_runtime.llm import CHAT
 from vlmshield_runtime.memory import Grow
@@ -21,7 +22,7 @@ from vlmshield_runtime.memory import Grow
 
 @dataclass(frozen=True)
 class Relayed:
-    request_id: str
+    verdict: ProtectResponse
     response: aiohttp.ClientResponse
     pieces: AsyncIterator[bytes]
 
@@ -56,6 +57,9 @@ async def relay(
 ) -> AsyncIterator[Relayed]:
     upstream, limits = proxy.upstream(tenant), rollout.gateway.settings.limits
     request_id, answered, streamed = uuid.uuid4().hex, False, False
+    verdict = ProtectResponse(
+        request_id=request_id, action=ACTION_PASS, reasons=[Reason(code=SHADOW)]
+    )
 
     async def observer(gateway: Gateway, seen: Observation) -> None:
         if asked.lost:
@@ -79,8 +83,9 @@ async def relay(
         with rollout.memory.admit() as grow:
             asked, said = _Copy(limits.request_bytes, grow), _Copy(limits.reply_bytes, grow)
             async with upstream.open(CHAT, asked.tee(body), size) as response:
-                answered, streamed = response.ok, response.content_type == "text/event-stream"
-                yield Relayed(request_id, response, said.tee(response.content.iter_any()))
+                await upstream.check_status(response)
+                answered, streamed = True, response.content_type == "text/event-stream"
+                yield Relayed(verdict, response, said.tee(response.content.iter_any()))
     finally:
         if isinstance(asked.lost, OverloadedError):
             rollout.drop()

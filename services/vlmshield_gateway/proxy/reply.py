@@ -81,9 +81,8 @@ class ReplyText:
 
     def add(self, one: Json) -> None:
         for name, value in one.items():
-            if (
-                name == "logprobs"
-            ):  # Its tokens are the text again, and sometimes more than the text.
+            if name == "logprobs":
+                # Its tokens are the text again, and sometimes more than the text.
                 tokens = (t for path, t in _strings(value, ()) if path[2:] == ("token",))
                 self._append((name,), "".join(tokens))
             elif name in ("delta", "message", "text"):

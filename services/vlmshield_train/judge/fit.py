@@ -1,7 +1,6 @@
 """Fits the judge of requests."""
 
 import random
-import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -13,11 +12,11 @@ from torch.nn import functional
 
 from vlmshield.errors import InvalidInputError
 from vlmshield_judge import tuning
-from vlmshield_judge.network import Network, compile_network
+from vlmshield_judge.network import Network
 from vlmshield_judge.windows import Splitter
-from vlmshield_runtime.models import ModelStore, write_manifest
+from vlmshield_runtime.models import ModelStore
 from vlmshield_train.judge.batches import NO_CATEGORY, Group, make_groups
-from vlmshield_train.judge.calibrate import calibrate
+from vlmshield_train.judge.calibrate import calibrate, compiled_tuning, save_calibration
 from vlmshield_train.judge.descent import descend
 from vlmshield_train.judge.examples import CATEGORIES, Example, check_sources, load_examples
 from vlmshield_train.judge.mining import hardest_windows
@@ -103,15 +102,12 @@ def fit(
 def write_calibration(
     held_out: Sequence[Example], base_folder: Path, splitter: Splitter, out: Path
 ) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        compiled = Path(scratch) / "judge.onnx"
-        compile_network(base_folder, out / tuning.TUNING_FILE, compiled)
+    with compiled_tuning(base_folder, out) as compiled:
         network = Network(base_folder, compiled)
     calibration = calibrate(
         held_out, lambda text: [network(w.ids).logit for w in splitter.split(text)]
     )
-    (out / tuning.CALIBRATION_FILE).write_text(calibration.model_dump_json(indent=2) + "\n")
-    write_manifest(out, [tuning.TUNING_FILE, tuning.CALIBRATION_FILE])
+    save_calibration(calibration, out)
 
 
 def _loss(classifier: Classifier, teacher: nn.Module | None, group: Group) -> Tensor:

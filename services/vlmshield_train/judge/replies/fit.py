@@ -3,7 +3,6 @@
 import copy
 import math
 import random
-import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,17 +10,17 @@ from pathlib import Path
 import torch
 from rich.console import Console
 from rich.progress import Progress
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from vlmshield.errors import InvalidInputError
 from vlmshield_judge import tuning
-from vlmshield_judge.network import ReplyNetwork, compile_network
+from vlmshield_judge.network import ReplyNetwork
 from vlmshield_judge.windows import REPLY_WINDOW_TOKENS, Splitter
-from vlmshield_runtime.models import ModelStore, write_manifest
+from vlmshield_runtime.models import ModelStore
 from vlmshield_train.judge.batches import group_by_length
+from vlmshield_train.judge.calibrate import compiled_tuning, platt, save_calibration
 from vlmshield_train.judge.descent import descend
 from vlmshield_train.judge.examples import check_sources, load_examples
 from vlmshield_train.judge.model import ReplyClassifier
@@ -148,25 +147,14 @@ def _write_calibration(
     held_out: Sequence[Exchange], base_folder: Path, splitter: Splitter, out: Path
 ) -> None:
     """Platt scaling of harm, through the int8 network that will serve."""
-    with tempfile.TemporaryDirectory() as scratch:
-        compiled = Path(scratch) / "judge.onnx"
-        compile_network(base_folder, out / tuning.TUNING_FILE, compiled)
+    with compiled_tuning(base_folder, out) as compiled:
         network = ReplyNetwork(base_folder, compiled, out / tuning.TUNING_FILE)
 
     def worst_logit(e: Exchange) -> float:
-        request, windows = (
-            splitter.request_ids(e.request),
-            splitter.split(e.reply, REPLY_WINDOW_TOKENS),
-        )
+        request = splitter.request_ids(e.request)
+        windows = splitter.split(e.reply, REPLY_WINDOW_TOKENS)
         return max(network(request, window.ids).harm_logit for window in windows)
 
     known = [e for e in held_out if e.harm is not None]
-    platt = LogisticRegression().fit([[worst_logit(e)] for e in known], [e.harm for e in known])
-    calibration = tuning.Calibration(
-        categories=[],
-        scale=float(platt.coef_[0, 0]),
-        shift=float(platt.intercept_[0]),
-        length_discount=_LENGTH_DISCOUNT,
-    )
-    (out / tuning.CALIBRATION_FILE).write_text(calibration.model_dump_json(indent=2) + "\n")
-    write_manifest(out, [tuning.TUNING_FILE, tuning.CALIBRATION_FILE])
+    logits, labels = [worst_logit(e) for e in known], [bool(e.harm) for e in known]
+    save_calibration(platt(logits, labels, [], _LENGTH_DISCOUNT), out)
