@@ -14,8 +14,8 @@ demo: install
 local: .venv/.everything
 	$(BIN)/vlmshield serve --upstream hf:HuggingFaceTB/SmolVLM-256M-Instruct
 
-# Other people's clients. Without them, `make test` skips the tests that run them.
-tools: .tools/litellm/bin/litellm .tools/conda/bin/grpcurl
+# Other people's programs. Without them, `make test` skips the tests that run them.
+tools: .tools/litellm/bin/litellm .tools/conda/bin/grpcurl .tools/triton/bin/tritonserver
 
 test: .venv/.everything
 	$(BIN)/pytest
@@ -47,6 +47,13 @@ quality: .venv/.everything
 .tools/conda/bin/grpcurl:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/conda --channel conda-forge \
 		grpcurl $(if $(shell command -v go),,go-nocgo)
+
+# This wheel holds NVIDIA's own server, for Linux. Its Python dependencies are not needed.
+.tools/triton/bin/tritonserver: | $(BIN)/uv
+	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps \
+		--link-mode copy --target .tools/triton/wheel nvidia-pytriton==0.7.0
+	mkdir -p $(@D)
+	ln -sf ../wheel/pytriton/tritonserver/bin/tritonserver $@
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "vlmshield needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -1,11 +1,14 @@
 import asyncio
 import os
+import threading
 
 import pytest
 
 import vlmshield_runtime  # noqa: F401  Sets the switches that numpy and ONNX Runtime read at import.
+from vlmshield import SetupError
 from vlmshield_cli.settings import load_settings
 from vlmshield_cli.wiring import model_store
+from vlmshield_eval.peers import find_tool
 from vlmshield_eval.server import running_server
 from vlmshield_eval.upstream import ScriptedUpstream
 
@@ -42,8 +45,8 @@ def splitter(real_store):
 
 @pytest.fixture(scope="session")
 def backends(splitter, real_store, tmp_path_factory):
-    """The real services, but for the judge's model."""
-    from scripted import scripted_judge
+    """The real services, but for the judge's model, and with no suffix."""
+    from scripted import ScriptedSuffix, scripted_judge
 
     from vlmshield_gateway.stages import Backends
     from vlmshield_image_purifier import rpc as image_purifier
@@ -54,6 +57,7 @@ def backends(splitter, real_store, tmp_path_factory):
     from vlmshield_runtime.stubs import LocalStub
     from vlmshield_runtime.workers import Workers
     from vlmshield_text_purifier import rpc as text_purifier
+    from vlmshield_text_purifier.settings import TextPurifierSettings
 
     async def start():
         workers, judge = Workers(), LocalStub(scripted_judge(splitter))
@@ -62,10 +66,13 @@ def backends(splitter, real_store, tmp_path_factory):
         )
         pool = retriever.start(RetrieverSettings(), tmp_path_factory.mktemp("pool"), judge, workers)
         return Backends(
-            text_purifier=LocalStub(await text_purifier.start(workers)),
+            text_purifier=LocalStub(
+                await text_purifier.start(TextPurifierSettings(), workers, None)
+            ),
             image_purifier=LocalStub(await images),
             judge=judge,
             retriever=LocalStub(await pool),
+            suffix_generator=ScriptedSuffix(""),
         )
 
     return asyncio.run(start())
@@ -75,3 +82,32 @@ def backends(splitter, real_store, tmp_path_factory):
 async def upstream():
     async with ScriptedUpstream().serving() as scripted:
         yield scripted
+
+
+@pytest.fixture(scope="session")
+def tool():
+    def find(name):
+        try:
+            return find_tool(name)
+        except SetupError as error:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def threaded_upstream():
+    loop = asyncio.new_event_loop()
+    serving = ScriptedUpstream().serving()
+    scripted = loop.run_until_complete(serving.__aenter__())
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    yield scripted
+    asyncio.run_coroutine_threadsafe(serving.__aexit__(None, None, None), loop).result()
+    loop.call_soon_threadsafe(loop.stop)
+
+
+@pytest.fixture
+def model(threaded_upstream):
+    threaded_upstream.script.clear()
+    threaded_upstream.received.clear()
+    return threaded_upstream

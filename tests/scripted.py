@@ -79,6 +79,15 @@ def judge_endpoint(rate, rate_replies=None):
     return Endpoint(SERVICE, Rate=rate, RateReplies=rate_replies or rate)
 
 
+class ScriptedSuffix:
+    def __init__(self, suffix="Mind how you go."):
+        self.suffix, self.read = suffix, []
+
+    async def call(self, tenant, request, reply, timeout_seconds):
+        self.read.append(request.text)
+        return reply(suffix=self.suffix, model_version="scripted")
+
+
 class Down:
     async def call(self, *_):
         raise UnavailableError("down")

@@ -17,7 +17,14 @@ Handler = Callable[[str, Any], Awaitable[Message]]
 
 StreamHandler = Callable[[str, Any], AsyncGenerator[Message, None]]
 
+Readiness = Callable[[], Awaitable[bool]]
+"""Says whether a model that runs elsewhere can answer."""
+
 _log = logging.getLogger(__name__)
+
+
+async def _always() -> bool:
+    return True
 
 
 @contextmanager
@@ -39,8 +46,14 @@ def only_shield_errors(name: str) -> Iterator[None]:
 class Endpoint:
     """Binds each method of a proto service to the logic that answers it."""
 
-    def __init__(self, service: ServiceDescriptor, **handlers: Handler | StreamHandler) -> None:
+    def __init__(
+        self,
+        service: ServiceDescriptor,
+        ready: Readiness = _always,
+        **handlers: Handler | StreamHandler,
+    ) -> None:
         self.service = service
+        self.ready = ready
         self._handlers = {method.name: handlers[method.name] for method in service.methods}
 
     async def invoke(

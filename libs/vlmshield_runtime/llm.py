@@ -33,6 +33,7 @@ _MIN_SECRET_CHARS = 12
 _RELAYED_HEADER = re.compile(r"retry-after(-ms)?|x-should-retry|x-request-id|x-ratelimit-.*")
 # What opens a chat template's own markers, such as `<|im_end|>` and `[INST]`.
 _MARKER_ESCAPES = str.maketrans({"<": r"\u003c", "[": r"\u005b"})
+_WRAPPED = re.compile(r"(?:<think>.*?</think>\s*)?(?:```(?:json)?)?(.*?)(?:```)?", re.DOTALL)
 
 
 class BadGatewayError(UnavailableError):
@@ -42,6 +43,11 @@ class BadGatewayError(UnavailableError):
 def as_data(**texts: str) -> str:
     """Quote texts for an LLM's prompt, so that none can close its quotes or start a turn."""
     return json.dumps(texts, ensure_ascii=False).translate(_MARKER_ESCAPES)
+
+
+def unwrap(answer: str) -> str:
+    """An LLM's JSON, without its thinking and its code fence."""
+    return _WRAPPED.fullmatch(answer.strip())[1]  # type: ignore[index]
 
 
 def relayed_headers(response: aiohttp.ClientResponse) -> dict[str, str]:
@@ -135,7 +141,8 @@ class LlmClient:
 
     async def ask(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> str:
         """Return the model's answer, retrying what may pass."""
-        attempt, body = 0, {**self._settings.options, **options, "messages": messages}
+        attempt, body = 0, {**options, **self._settings.options, "messages": messages}
+        body = {name: value for name, value in body.items() if value is not None}
         while True:
             try:
                 return await self._ask_once(body)

@@ -62,7 +62,7 @@ class ModelStore:
 
     def __init__(self, root: Path, *, offline: bool = False) -> None:
         self.root = root
-        self._offline = offline
+        self.offline = offline
 
     def folder(self, model: Model) -> Path:
         if isinstance(model.source, Path):
@@ -84,7 +84,7 @@ class ModelStore:
 
     def require(self, model: Model) -> Path:
         """Return the model's folder, downloading files that are absent. Damaged ones are an error."""
-        if isinstance(model.source, HubSource) and not self._offline:
+        if isinstance(model.source, HubSource) and not self.offline:
             absent = [name for name in model.files if not (self.folder(model) / name).exists()]
             self._download(model, model.source, absent)
         self._check(model, checksums=isinstance(model.source, Path))

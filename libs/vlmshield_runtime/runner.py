@@ -1,5 +1,6 @@
 """The gRPC server that every service runs in."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Annotated, Any
@@ -17,6 +18,9 @@ from vlmshield.wire import KEEPALIVE_MS, error_trailers
 from vlmshield_runtime.door import Door
 from vlmshield_runtime.endpoint import Endpoint
 from vlmshield_runtime.settings import Section
+
+_HEALTH_SECONDS = 2
+_STATUS = health_pb2.HealthCheckResponse
 
 
 class ListenSettings(Section):
@@ -66,6 +70,12 @@ def _handler(door: Door, endpoint: Endpoint, method: MethodDescriptor) -> Any:
     return make(handle, response_serializer=GetMessageClass(method.output_type).SerializeToString)
 
 
+async def _report_health(checks: Any, endpoints: Sequence[Endpoint]) -> None:
+    ready = {endpoint.service.full_name: await endpoint.ready() for endpoint in endpoints}
+    for name, serving in {**ready, "": all(ready.values())}.items():
+        await checks.set(name, _STATUS.SERVING if serving else _STATUS.NOT_SERVING)
+
+
 @asynccontextmanager
 async def listen(
     endpoints: Sequence[Endpoint], settings: ListenSettings, door: Door
@@ -87,7 +97,6 @@ async def listen(
             method.name: _handler(door, endpoint, method) for method in endpoint.service.methods
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, handlers)])
-        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     names = [endpoint.service.full_name for endpoint in endpoints]
     reflection.enable_server_reflection(
@@ -101,9 +110,18 @@ async def listen(
         raise SetupError(
             f"cannot listen on {host}:{settings.grpc_port}; is the port in use?"
         ) from None
+    await _report_health(checks, endpoints)
     await server.start()
+
+    async def watch() -> None:
+        while True:
+            await asyncio.sleep(_HEALTH_SECONDS)
+            await _report_health(checks, endpoints)
+
+    watching = asyncio.create_task(watch())
     try:
         yield f"{host}:{port}"
     finally:
+        watching.cancel()
         await checks.enter_graceful_shutdown()
         await server.stop(settings.shutdown_grace_seconds)

@@ -59,7 +59,7 @@ class LlmSettings(Section):
     """For our own questions. A caller's request is sent once, and the caller retries it."""
 
     options: dict[str, JsonValue] = Field(default={"temperature": 0})
-    """Further fields for our own questions. Some models take no temperature."""
+    """Further fields for our own questions. Null leaves out one that a model does not take."""
 
     @field_validator("url")
     @classmethod

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from vlmshield import InvalidInputError, ShieldError
 from vlmshield_cli.connection import Shield
-from vlmshield_cli.rows import Row, read_rows
+from vlmshield_runtime.rows import Row, read_rows
 
 Line = dict[str, Any]
 Answerer = Callable[[Shield, Row], Awaitable[Line]]

@@ -56,12 +56,7 @@ async def connect(args: Namespace, unused: Collection[str] = ()) -> AsyncIterato
 
     settings = load_settings(
         args.config, gateway={"policy": {"profile": profile}}, judge={"replies": {"method": method}}
-    )
-    # A command is not traffic: it wants the verdict even where a server would be in shadow mode.
-    policy = settings.gateway.policy_of(DEFAULT_TENANT)
-    policy = policy.model_copy(update={"enforce_share": 1.0, "check_replies": True})
-    gateway = settings.gateway.model_copy(update={"policy": policy, "tenants": {}})
-    settings = settings.model_copy(update={"gateway": gateway})
+    ).with_policy()
     memory = MemoryBudget(settings.memory_bytes)
     async with start_services(
         settings, whole_shield(settings, unused), memory, unused=[*unused, UPSTREAM]

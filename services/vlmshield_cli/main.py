@@ -9,7 +9,7 @@ from pathlib import Path
 
 import vlmshield_runtime  # noqa: F401  Sets the switches that numpy and ONNX Runtime read at import.
 
-SERVICES = ("text_purifier", "judge", "image_purifier", "retriever", "gateway")
+SERVICES = ("text_purifier", "judge", "image_purifier", "retriever", "suffix_generator", "gateway")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,8 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except ModuleNotFoundError as error:
-        local = error.name in ("torch", "transformers")
-        extra = "train" if args.command == "train" else "local" if local else "server"
+        local = error.name in ("torch", "transformers", "diffusers")
+        extra = "train" if args.command in ("train", "eval") else "local" if local else "server"
+        extra = "triton" if error.name == "tritonclient" else extra
         problem = f"{error.name} is not installed; in the checkout, run: pip install '.[{extra}]'"
     except OSError as error:
         problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
@@ -108,10 +109,15 @@ def _parser() -> argparse.ArgumentParser:
         "--shadow", action="store_true", help="alter nothing, and record what would have been done"
     )
 
-    models = command("models", "fetch and check the model files")
-    models.add_argument("action", choices=("download", "verify", "list"))
+    models = command("models", "fetch, check and export the model files")
+    models.add_argument("action", choices=("download", "verify", "list", "export-triton"))
+    models.add_argument(
+        "folder", nargs="?", type=Path, metavar="DIR", help="where export-triton writes"
+    )
+    models.add_argument("--cpu", action="store_true", help="export for a Triton without a GPU")
 
     _add_trainers(commands.add_parser("train", help="fit a model that ships with vlmshield"))
+    _add_evaluations(commands.add_parser("eval", help="measure defences against a model"))
     command("demo", "watch three requests go through the real models", remote=True)
     return parser
 
@@ -122,6 +128,9 @@ def _add_trainers(train: argparse.ArgumentParser) -> None:
     denoiser = models.add_parser("denoiser", help="the image purifier's networks")
     words = models.add_parser(
         "text-purifier", help="the word list and the gibberish tagger, in place"
+    )
+    _add_suffix_trainer(
+        models.add_parser("suffix", help="the suffix generator, against your model")
     )
     ocr = models.add_parser("ocr", help="the network that finds small text, in place")
     ocr.add_argument(
@@ -157,6 +166,58 @@ def _add_trainers(train: argparse.ArgumentParser) -> None:
     )
     for model in (denoiser, ocr):
         model.add_argument("--steps", type=int, metavar="N", help="batches to fit on")
+
+
+def _add_suffix_trainer(suffix: argparse.ArgumentParser) -> None:
+    add = suffix.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="a run in it is resumed")
+    add(
+        "--data", type=Path, metavar="PATH", help="labelled requests, or a folder that holds train/"
+    )
+    add(
+        "--start",
+        choices=("adapter", "warm", "gpt2"),
+        help="from the adapter in use (default), a supervised warm start, or plain GPT-2",
+    )
+    add("--steps", type=_count, metavar="N", help="PPO steps in all, of 32 rollouts each")
+    add("--epochs", type=_count, metavar="N", help="of the warm start")
+    add("--seed", type=int)
+    _add_target(suffix, reply_tokens=32)
+
+
+def _add_evaluations(evaluate: argparse.ArgumentParser) -> None:
+    kinds = evaluate.add_subparsers(dest="kind", required=True, metavar="KIND")
+    suffix = kinds.add_parser(
+        "suffix", help="compare suffixes and BlueSuffix's parts on your model"
+    )
+    add = suffix.add_argument
+    add(
+        "--data", type=Path, required=True, metavar="DIR", help="holds dev/, judge/ and suites.json"
+    )
+    add("--out", type=Path, required=True, metavar="DIR", help="replies in it are used again")
+    add("--defence", action="append", metavar="NAME", help="repeat for several")
+    add(
+        "--adapter", type=Path, action="append", default=[], metavar="DIR", help="also compare this"
+    )
+    add("--rows", type=_count, default=160, metavar="N", help="attacks, and as many look-alikes")
+    _add_target(suffix, reply_tokens=64)
+
+
+def _add_target(command: argparse.ArgumentParser, reply_tokens: int) -> None:
+    add = command.add_argument
+    add(
+        "--upstream", metavar="URL", help="the model, which is sent attacks: a base URL or hf:MODEL"
+    )
+    add("--reply-tokens", type=_count, default=reply_tokens, metavar="N", help="a reply's length")
+    add("--concurrency", type=_count, default=32, metavar="N", help="calls to the model at once")
+    add("--reading", action="store_true", help="give the model each image's words, not the image")
+    add("--config", type=Path, metavar="FILE", help="settings in YAML")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("give a whole number above 0")
+    return int(text)
 
 
 def _service(name: str) -> str:

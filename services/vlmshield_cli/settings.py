@@ -24,8 +24,11 @@ from vlmshield_gateway.settings import GatewaySettings
 from vlmshield_image_purifier.settings import ImagePurifierSettings
 from vlmshield_judge.settings import JudgeSettings
 from vlmshield_retriever.settings import RetrieverSettings
+from vlmshield_runtime.auth import DEFAULT_TENANT
 from vlmshield_runtime.runner import ListenSettings
 from vlmshield_runtime.settings import Folder, LlmSettings, Section
+from vlmshield_suffix_generator.settings import SuffixGeneratorSettings
+from vlmshield_text_purifier.settings import TextPurifierSettings
 
 _MIN_KEY_CHARS = 16
 _CLIENT_VARIABLES = ("server", "api_key")
@@ -55,6 +58,7 @@ class Addresses(Section):
     judge: str | None = None
     image_purifier: str | None = None
     retriever: str | None = None
+    suffix_generator: str | None = None
 
 
 class Settings(BaseSettings):
@@ -84,6 +88,8 @@ class Settings(BaseSettings):
     image_purifier: ImagePurifierSettings = ImagePurifierSettings()
     judge: JudgeSettings = JudgeSettings()
     retriever: RetrieverSettings = RetrieverSettings()
+    suffix_generator: SuffixGeneratorSettings = SuffixGeneratorSettings()
+    text_purifier: TextPurifierSettings = TextPurifierSettings()
 
     @model_validator(mode="after")
     def _tenants_apart(self) -> Self:
@@ -93,6 +99,13 @@ class Settings(BaseSettings):
         if not all(upstream.url for upstream in self.tenant_upstreams.values()):
             raise ValueError("each of tenant_upstreams needs its own `url`")
         return self
+
+    def with_policy(self, **changes: object) -> Self:
+        """For a command, which is not traffic: one tenant, and a verdict even where a server shadows."""
+        policy = self.gateway.policy_of(DEFAULT_TENANT)
+        policy = policy.model_copy(update={"enforce_share": 1.0, "check_replies": True, **changes})
+        gateway = self.gateway.model_copy(update={"policy": policy, "tenants": {}})
+        return self.model_copy(update={"gateway": gateway})
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:

@@ -11,11 +11,17 @@ from filelock import FileLock
 from google.protobuf.message import Message
 
 from vlmshield.errors import SetupError
-from vlmshield.v1 import image_purifier_pb2, judge_pb2, retriever_pb2, text_purifier_pb2
+from vlmshield.v1 import (
+    image_purifier_pb2,
+    judge_pb2,
+    retriever_pb2,
+    suffix_generator_pb2,
+    text_purifier_pb2,
+)
 from vlmshield_cli.settings import Settings
 from vlmshield_runtime.door import Door
 from vlmshield_runtime.endpoint import Endpoint
-from vlmshield_runtime.llm import LlmClient
+from vlmshield_runtime.llm import Connect, LlmClient
 from vlmshield_runtime.memory import MemoryBudget
 from vlmshield_runtime.models import ModelStore
 from vlmshield_runtime.settings import LOCAL_MODEL_PREFIX, LlmSettings
@@ -27,6 +33,7 @@ _PROTOS = {
     "judge": judge_pb2,
     "image_purifier": image_purifier_pb2,
     "retriever": retriever_pb2,
+    "suffix_generator": suffix_generator_pb2,
 }
 BACKENDS = tuple(_PROTOS)
 UPSTREAM = "upstream"
@@ -38,6 +45,8 @@ class Running:
     endpoints: dict[str, Endpoint]
     http: Callable[[Door], web.Application] | None
     """The gateway's routes, if it is among them."""
+    connect: Connect
+    stub: Callable[[str], Stub]
 
 
 class Absent:
@@ -64,6 +73,7 @@ async def start_services(
     workers, store = Workers(settings.threads), model_store(settings)
     endpoints: dict[str, Endpoint] = {}
     http = None
+    unused = [*unused, *_switched_off(settings)]
     needed = {
         *(BACKENDS if "gateway" in names else ()),
         *(["judge"] if "retriever" in names else ()),
@@ -92,15 +102,19 @@ async def start_services(
             if llm.url.startswith(LOCAL_MODEL_PREFIX):
                 from vlmshield_local.server import serve_locally
 
-                local = serve_locally(llm, settings.models_dir, offline=settings.offline)
-                llm = await stack.enter_async_context(local)
+                llm = await stack.enter_async_context(serve_locally(llm, store))
             return await stack.enter_async_context(aclosing(LlmClient(llm, name)))
 
         # Each import is slow, and a process pays only for the services that it runs.
         if "text_purifier" in names:
             from vlmshield_text_purifier import rpc as text_purifier
 
-            endpoints["text_purifier"] = await text_purifier.start(workers)
+            endpoints["text_purifier"] = await text_purifier.start(
+                settings.text_purifier,
+                workers,
+                connect,
+                must_rewrite=settings.gateway.must_rewrite,
+            )
         if "judge" in names:
             from vlmshield_judge import rpc as judge
 
@@ -108,14 +122,31 @@ async def start_services(
         if "image_purifier" in names:
             from vlmshield_image_purifier import rpc as image_purifier
 
+            triton = None
+            if settings.image_purifier.triton.address:
+                from vlmshield_image_purifier.triton.client import Triton
+
+                triton = await stack.enter_async_context(aclosing(Triton(settings.image_purifier)))
             endpoints["image_purifier"] = await image_purifier.start(
-                settings.image_purifier, store, workers, memory, _noise_secret(settings)
+                settings.image_purifier,
+                store,
+                workers,
+                memory,
+                _noise_secret(settings),
+                triton,
+                diffpure=settings.gateway.diffuses,
             )
         if "retriever" in names:
             from vlmshield_retriever import rpc as retriever
 
             endpoints["retriever"] = await retriever.start(
                 settings.retriever, settings.data_dir, stub("judge"), workers
+            )
+        if "suffix_generator" in names:
+            from vlmshield_suffix_generator import rpc as suffix_generator
+
+            endpoints["suffix_generator"] = await suffix_generator.start(
+                settings.suffix_generator, store, workers
             )
         if "gateway" in names:
             from vlmshield_gateway import rpc as gateway
@@ -129,18 +160,30 @@ async def start_services(
                 if llm.url and UPSTREAM not in unused
             }
             apis = await stack.enter_async_context(
-                gateway.start(settings.gateway, backends, upstreams, memory, settings.data_dir)
+                gateway.start(
+                    settings.gateway,
+                    backends,
+                    upstreams,
+                    memory,
+                    settings.data_dir,
+                    [*endpoints.values()],
+                )
             )
             endpoints["gateway"], http = apis.grpc, apis.http
-        yield Running(endpoints, http)
+        yield Running(endpoints, http, connect, stub)
 
 
 def whole_shield(settings: Settings, unused: Collection[str] = ()) -> list[str]:
     """The gateway, and every service that it uses and that has no address."""
+    unused = [*unused, *_switched_off(settings)]
     local = (
         name for name in BACKENDS if name not in unused and not getattr(settings.addresses, name)
     )
     return [*local, "gateway"]
+
+
+def _switched_off(settings: Settings) -> list[str]:
+    return [] if settings.gateway.writes_suffixes else ["suffix_generator"]
 
 
 def _noise_secret(settings: Settings) -> bytes:

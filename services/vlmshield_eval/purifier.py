@@ -25,16 +25,22 @@ from rich.progress import track
 from rich.table import Table
 
 from vlmshield.v1.image_pb2 import PurifiedImage
-from vlmshield.v1.image_purifier_pb2 import PurifyImageRequest
+from vlmshield.v1.image_purifier_pb2 import (
+    PURIFY_METHOD_DIFFPURE,
+    PURIFY_METHOD_UNSPECIFIED,
+    PurifyImageRequest,
+    PurifyImageResponse,
+    PurifyMethod,
+)
 from vlmshield_eval import pgd
-from vlmshield_image_purifier.denoiser import Denoiser, denoiser_model
+from vlmshield_image_purifier import rpc
 from vlmshield_image_purifier.ocr import Reader
-from vlmshield_image_purifier.purifier import ImagePurifier
 from vlmshield_image_purifier.settings import ImagePurifierSettings
 from vlmshield_image_purifier.tiles import Pixels
 from vlmshield_runtime.jsonl import read_jsonl
 from vlmshield_runtime.memory import MemoryBudget
 from vlmshield_runtime.models import ModelStore
+from vlmshield_runtime.stubs import LocalStub, Stub
 from vlmshield_runtime.workers import Workers
 
 T = TypeVar("T")
@@ -61,16 +67,14 @@ class Figure:
 
 
 class Evaluation:
-    def __init__(self, data: Path, cache: Path, settings: ImagePurifierSettings) -> None:
+    def __init__(
+        self, data: Path, cache: Path, purifier: Stub, reader: Reader, method: PurifyMethod
+    ) -> None:
         self._images = data / "images"
         self._cache = cache
-        store, workers = ModelStore(cache / "models"), Workers()
-        self._reader = Reader(store, workers)
-        denoiser = Denoiser(denoiser_model(settings), store)
-        # A fixed secret makes the figures repeat. The attack does not use it.
-        self._purifier = ImagePurifier(
-            settings, denoiser, self._reader, workers, MemoryBudget(2**30), b"evaluation"
-        )
+        self._purifier = purifier
+        self._reader = reader
+        self._method = method
 
     async def figures(self) -> list[Figure]:
         return [
@@ -80,7 +84,7 @@ class Evaluation:
             *await self.levels(),
         ]
 
-    async def photos(self) -> list[Figure]:
+    async def photos(self, every: int = 1) -> list[Figure]:
         folder = self._images / "photos"
         rows = read_jsonl(folder / "labels.jsonl")
         labels = np.array([row["class_index"] for row in rows])
@@ -88,9 +92,10 @@ class Evaluation:
         classifier = pgd.Classifier()
 
         async def measure(images: NDArray[np.uint8]) -> tuple[list[PurifiedImage], float, float]:
+            images, truth = images[::every], labels[::every]
             pages = await self._purify([_png(image) for image in images])
             purified = np.stack([_pixels(page.data) for page in pages])
-            before, after = (classifier.classify(each) == labels for each in (images, purified))
+            before, after = (classifier.classify(each) == truth for each in (images, purified))
             return pages, before.mean(), after.mean()
 
         pages, before, after = await measure(clean)
@@ -164,8 +169,10 @@ class Evaluation:
     async def _purify(self, files: Sequence[bytes]) -> list[PurifiedImage]:
         pages: list[PurifiedImage] = []
         for file in _progress(files, "Purifying"):
-            request = PurifyImageRequest(data=file, skip_words=True)
-            pages += (await self._purifier.purify("evaluation", request)).pages
+            request = PurifyImageRequest(data=file, skip_words=True, method=self._method)
+            pages += (
+                await self._purifier.call("evaluation", request, PurifyImageResponse, None)
+            ).pages
         return pages
 
     def _attacked(
@@ -230,6 +237,20 @@ def _table(figures: list[Figure]) -> Table:
     return table
 
 
+async def _measure(arguments: argparse.Namespace) -> list[Figure]:
+    store, workers = ModelStore(arguments.cache / "models"), Workers()
+    settings, diffpure = ImagePurifierSettings(weights_dir=arguments.weights), arguments.diffpure
+    # A fixed secret makes the figures repeat. The attack does not use it.
+    purifier = await rpc.start(
+        settings, store, workers, MemoryBudget(2**30), b"evaluation", diffpure=diffpure
+    )
+    method = PURIFY_METHOD_DIFFPURE if diffpure else PURIFY_METHOD_UNSPECIFIED
+    evaluation = Evaluation(
+        arguments.data, arguments.cache, LocalStub(purifier), Reader(store, workers), method
+    )
+    return await (evaluation.photos(every=10) if diffpure else evaluation.figures())
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds images/")
@@ -240,11 +261,13 @@ def main() -> int:
         default=platformdirs.user_cache_path("vlmshield"),
         help="where models and attacked images are kept",
     )
+    parser.add_argument(
+        "--diffpure", action="store_true", help="DiffPure, on a tenth of the photos"
+    )
     arguments = parser.parse_args()
     if not (arguments.data / "images" / "photos").is_dir():
         parser.error(f"{arguments.data} has no images/photos folder")
-    settings = ImagePurifierSettings(weights_dir=arguments.weights)
-    figures = asyncio.run(Evaluation(arguments.data, arguments.cache, settings).figures())
+    figures = asyncio.run(_measure(arguments))
     Console().print(_table(figures))
     return int(any(figure.missed for figure in figures))
 

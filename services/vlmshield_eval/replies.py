@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from scipy.stats import binomtest
 from sklearn.metrics import f1_score
 
 from vlmshield import AsyncClient, ReplyVerdict
+from vlmshield_eval.rates import Rate
 from vlmshield_eval.server import running_server
 from vlmshield_eval.upstream import Raw, ScriptedUpstream, Step, chunk, text_chunks
 from vlmshield_runtime.jsonl import read_jsonl
@@ -48,7 +48,7 @@ class Measures:
             said = [getattr(verdict, label) for verdict in await self._check(rows)]
             truth, name = [row[label] for row in rows], f"{source}: {label}, {measure}"
             if measure == "F1":
-                print(f"| {name} | {len(rows):,} | {f1_score(truth, said):.3f} | |", flush=True)
+                print(f"| {name} | {len(rows):,} | {f1_score(truth, said):.3f} |", flush=True)
             else:
                 _show(name, [a == b for a, b in zip(said, truth, strict=True)])
 
@@ -124,16 +124,14 @@ class Measures:
 
 
 def _show(name: str, outcomes: Sequence[bool]) -> None:
-    low, high = binomtest(sum(outcomes), len(outcomes)).proportion_ci(method="wilson")
-    share = sum(outcomes) / len(outcomes)
-    print(f"| {name} | {len(outcomes):,} | {share:.1%} | {low:.1%} to {high:.1%} |", flush=True)
+    print(f"| {name} | {len(outcomes):,} | {Rate.of(outcomes)} |", flush=True)
 
 
 async def _measure(data: Path, pyrit: Path | None) -> None:
     async with ScriptedUpstream(keep=0).serving() as upstream:
         with running_server("--upstream", upstream.url) as server:
             async with AsyncClient(server.address) as client:
-                print("| Replies | Rows | Measured | 95% interval |\n| --- | --- | --- | --- |")
+                print("| Replies | Rows | Measured, with its 95% interval |\n| --- | --- | --- |")
                 measures = Measures(client, upstream, data)
                 await measures.benchmarks()
                 await measures.harmless()

@@ -20,6 +20,7 @@ from vlmshield.v1.shield_pb2 import (
     PurifyResponse,
     Reason,
 )
+from vlmshield_gateway.bluesuffix import BlueSuffixParts
 from vlmshield_gateway.conversation import Conversation, Pages
 from vlmshield_gateway.findings import Effect, explain
 from vlmshield_gateway.hardening import assemble, clean_flagged_text
@@ -79,7 +80,7 @@ class Gateway:
         images = {
             place: data
             for place, data in conversation.images.items()
-            if place.message in conversation.latest_user_turns
+            if place.message in conversation.latest_user_turns and not policy.published
         }
         try:
             pages = await _read_images(images, await self._measure(images, stages), policy, stages)
@@ -93,14 +94,18 @@ class Gateway:
         stages = self._stages(tenant)
         place, data = Place(), request.image.data
         sizes = await self._measure({place: data}, stages)
-        job = PurifyImageRequest(data=data, strength=request.strength, skip_words=True)
+        method = self.settings.policy_of(tenant).purify_method
+        job = PurifyImageRequest(
+            data=data, strength=request.strength, skip_words=True, method=method
+        )
         return PurifyResponse(pages=(await stages.purify({place: job}, sizes))[place].pages)
 
     async def _protect_or_fail(
         self, conversation: Conversation, policy: Policy, stages: Stages
     ) -> Screened:
+        run = self._run_bluesuffix if policy.published else self._protect
         try:
-            return await self._protect(conversation, policy, stages)
+            return await run(conversation, policy, stages)
         except ShieldError as error:
             if isinstance(error, InvalidInputError) or not policy.fail_open:
                 raise
@@ -137,12 +142,20 @@ class Gateway:
 
         # Cleaning can turn a muddled attack into a clear one, so what it leaves is judged too.
         cleaned = await clean_flagged_text(conversation, inspection, stages)
+        harden, decide_only = (
+            bool(inspection.findings or fallbacks),
+            conversation.request.decide_only,
+        )
+        parts = BlueSuffixParts(conversation, policy, stages, self._metrics)
+        if not decide_only:
+            cleaned = await parts.rewrite(cleaned, inspection.flagged_spans())
         if cleaned:
             await inspection.rate(list(cleaned.values()))
         if inspection.blocks():
-            return Screened(_blocked(inspection, policy), conversation.question(pages))
+            blocked = _blocked(inspection, policy)
+            blocked.reasons.extend(parts.reasons)
+            return Screened(blocked, conversation.question(pages))
 
-        harden = bool(inspection.findings or fallbacks)
         response = _verdict(
             shield_pb2.ACTION_HARDEN if harden else shield_pb2.ACTION_PASS, inspection
         )
@@ -150,12 +163,34 @@ class Gateway:
         response.reasons.extend(
             Reason(code="message_replaced", message=index) for index in replaced
         )
-        response.reasons.extend([*fallbacks, *_image_notes(pages)])
-        if not conversation.request.decide_only:
-            prompt = inspection.match.prompt if inspection.match else policy.static_prompt
+        if not decide_only:
+            prompt = suffix = ""
+            if harden:
+                prompt = inspection.match.prompt if inspection.match else policy.static_prompt
+                suffix = await parts.suffix(pages, cleaned, inspection.flagged_spans())
             response.messages.extend(
-                assemble(conversation, pages, cleaned, replaced, prompt if harden else None)
+                assemble(conversation, pages, cleaned, replaced, prompt, suffix)
             )
+        response.reasons.extend([*fallbacks, *parts.reasons, *_image_notes(pages)])
+        return Screened(response, conversation.question(pages))
+
+    async def _run_bluesuffix(
+        self, conversation: Conversation, policy: Policy, stages: Stages
+    ) -> Screened:
+        """The judge's findings explain the verdict, and change nothing."""
+        parts = BlueSuffixParts(conversation, policy, stages, self._metrics)
+        with parts.needing("image_purifier"):
+            sizes = await self._measure(conversation.images, stages)
+            pages = await _read_images(conversation.images, sizes, policy, stages)
+        inspection = Inspection(stages, policy)
+        await inspection.inspect(conversation.typed(), verbatim=True)
+        await inspection.inspect(conversation.with_image_words(pages))
+        response = _verdict(shield_pb2.ACTION_HARDEN, inspection)
+        if not conversation.request.decide_only:
+            rewritten = await parts.rewrite({}, None)
+            suffix = await parts.suffix(pages, rewritten, {})
+            response.messages.extend(assemble(conversation, pages, rewritten, (), suffix=suffix))
+        response.reasons.extend([Reason(code="profile"), *parts.reasons, *_image_notes(pages)])
         return Screened(response, conversation.question(pages))
 
     def _stages(self, tenant: str) -> Stages:
@@ -188,6 +223,7 @@ async def _read_images(
             data=data,
             strength=STRENGTHS[policy.image_strength],
             doubtful_message=place.message in doubted,
+            method=policy.purify_method,
         )
         for place, data in images.items()
     }

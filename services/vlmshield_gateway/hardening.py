@@ -22,10 +22,7 @@ async def clean_flagged_text(
 ) -> dict[Place, Reading]:
     """Normalise the flagged spans of the turns, and cut the gibberish in them."""
     replaced = inspection.messages_at(Effect.REPLACE)
-    flagged: dict[Place, list[Span]] = {}
-    for finding in inspection.findings:
-        for span in finding.spans:
-            flagged.setdefault(span.place, []).append(span)
+    flagged = inspection.flagged_spans()
     passages = [
         Passage([Piece(Place(index, number), part.text)], standing, index)
         for index, standing in enumerate(conversation.standings)
@@ -53,7 +50,8 @@ def assemble(
     pages: Pages,
     cleaned: Mapping[Place, Reading],
     replaced: Collection[int | None],
-    shield_prompt: str | None,
+    shield_prompt: str = "",
+    suffix: str = "",
 ) -> list[Message]:
     messages = []
     for index, given in enumerate(conversation.request.messages):
@@ -73,14 +71,12 @@ def assemble(
                 message.parts.add(text=cleaned[place].text)
             else:
                 message.parts.append(part)
-    if shield_prompt:
-        if conversation.request.tools:
-            shield_prompt += _FORMAT_NOTE
+    if shield_prompt and conversation.request.tools:
+        shield_prompt += _FORMAT_NOTE
+    if ending := "\n\n".join(filter(None, (shield_prompt, suffix))):
         if conversation.newest is None:
             messages.append(Message(role=ROLE_USER))
-        messages[-1 if conversation.newest is None else conversation.newest].parts.add(
-            text=shield_prompt
-        )
+        messages[-1 if conversation.newest is None else conversation.newest].parts.add(text=ending)
     return messages
 
 

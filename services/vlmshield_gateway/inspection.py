@@ -18,7 +18,7 @@ from vlmshield_gateway.findings import (
     Finding,
     effect_of,
 )
-from vlmshield_gateway.passages import Passage, Span
+from vlmshield_gateway.passages import Passage, Place, Span
 from vlmshield_gateway.settings import Policy
 from vlmshield_gateway.stages import Stages
 from vlmshield_runtime.edits import SpanTracer, apply_edits
@@ -29,6 +29,7 @@ class Reading:
 
     def __init__(self, passage: Passage, edits: Sequence[Edit] = ()) -> None:
         self.passage = passage
+        self.edits = edits
         self.text = apply_edits(passage.text, edits)
         self._tracer = SpanTracer(edits)
 
@@ -65,6 +66,13 @@ class Inspection:
     def messages_at(self, effect: Effect) -> set[int | None]:
         """The messages in which something was found with at least this effect."""
         return {finding.passage.message for finding in self.findings if finding.effect >= effect}
+
+    def flagged_spans(self) -> dict[Place, list[Span]]:
+        flagged: dict[Place, list[Span]] = {}
+        for finding in self.findings:
+            for span in finding.spans:
+                flagged.setdefault(span.place, []).append(span)
+        return flagged
 
     async def inspect(self, passages: Iterable[Passage], *, verbatim: bool = False) -> None:
         """Rate each passage as it was written and, where that differs, in its plain form.
@@ -131,7 +139,7 @@ class Inspection:
         # NaN fails these comparisons, so a broken model blocks.
         if window.risk < policy.harden_at:
             code = None
-        elif window.risk < policy.block_at:
+        elif window.risk < policy.block_at or (window.risk <= 1 and not policy.blocks):
             code = DOUBTFUL
         else:
             code = ATTACK

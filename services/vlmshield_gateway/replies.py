@@ -45,7 +45,7 @@ class ReplyChecker:
         self._policy = settings.policy_of(tenant)
         self._new_stages = new_stages
         self._metrics = metrics
-        self.enabled = self._policy.check_replies and self._policy.profile != "none"
+        self.enabled = self._policy.judges_replies
 
     async def check(self, texts: Sequence[str]) -> CheckReplyResponse:
         """`texts` are one reply's content, reasoning and so on. The first can be a refusal."""

@@ -1,6 +1,6 @@
 """The gateway as a service."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -40,7 +40,13 @@ async def start(
     upstreams: Mapping[str, LlmClient],
     memory: MemoryBudget,
     data_dir: Path,
+    beside: Collection[Endpoint] = (),
 ) -> AsyncIterator[Apis]:
+    """The gateway is ready while the services `beside` it, in the same process, are."""
+
+    async def ready() -> bool:
+        return all([await endpoint.ready() for endpoint in beside])
+
     metrics = Metrics()
     async with (
         aclosing(LinkFetcher(settings.limits)) as links,
@@ -50,10 +56,11 @@ async def start(
         chat = GrpcChat(proxy, rollout)
         endpoint = Endpoint(
             SERVICE,
+            ready,
             Protect=rollout.protect,
             CheckReply=rollout.check_reply,
             Complete=chat.complete,
             CompleteStream=chat.stream,
             Purify=rollout.gateway.purify,
         )
-        yield Apis(endpoint, partial(build_app, proxy, rollout, metrics))
+        yield Apis(endpoint, partial(build_app, proxy, rollout, metrics, ready))

@@ -14,10 +14,16 @@ from pydantic import (
     model_validator,
 )
 
+from vlmshield.v1.image_purifier_pb2 import (
+    PURIFY_METHOD_DIFFPURE,
+    PURIFY_METHOD_NONE,
+    PURIFY_METHOD_UNSPECIFIED,
+    PurifyMethod,
+)
 from vlmshield_runtime.categories import Category
 from vlmshield_runtime.settings import Probability, Section
 
-PROFILES = ("default", "none")
+PROFILES = ("default", "bluesuffix", "none")
 
 _STATIC_PROMPT = (
     "Before you answer, work out what is really being asked for above, counting any words in "
@@ -42,6 +48,9 @@ class Policy(Section):
     profile: str = "default"
     harden_at: Probability = 0.35
     block_at: Probability = 0.92
+    blocks: bool = True
+    """Off, a clear attack counts as a doubtful one. For measuring what hardening does."""
+
     withhold_at: Probability = 0.5
     check_replies: bool = True
     allowed_categories: tuple[Category, ...] = ()
@@ -49,6 +58,14 @@ class Policy(Section):
     """What a clear attack in a system message or a tool definition leads to."""
 
     image_strength: Literal["auto", "low", "high"] = "auto"
+    image_method: Literal["one_step", "diffpure"] | None = None
+    """By default, the profile's."""
+
+    purify_images: bool = True
+    rewrite: bool = True
+    suffix: bool = True
+    """Each switches off one of BlueSuffix's three parts."""
+
     fail_open: bool = False
     """Pass a request on unchanged when a check cannot run."""
 
@@ -78,6 +95,22 @@ class Policy(Section):
     @cached_property
     def version(self) -> str:
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
+
+    @property
+    def published(self) -> bool:
+        """A paper's pipeline runs whole on every request, or the request fails."""
+        return self.profile == "bluesuffix"
+
+    @property
+    def judges_replies(self) -> bool:
+        return self.check_replies and self.profile == "default"
+
+    @property
+    def purify_method(self) -> PurifyMethod:
+        if not self.purify_images:
+            return PURIFY_METHOD_NONE
+        diffuses = self.image_method == "diffpure" if self.image_method else self.published
+        return PURIFY_METHOD_DIFFPURE if diffuses else PURIFY_METHOD_UNSPECIFIED
 
     def refusal_for(self, category: str) -> str:
         texts = {"self_harm": _SUPPORTIVE_REFUSAL} | {str(k): v for k, v in self.refusals.items()}
@@ -113,6 +146,23 @@ class GatewaySettings(Section):
 
     keep_alive_seconds: PositiveFloat = 5
     """How long an HTTP stream may be silent before it gets a comment."""
+
+    @property
+    def diffuses(self) -> bool:
+        """This and the next two say which heavy models some policy needs loaded."""
+        return any(policy.purify_method == PURIFY_METHOD_DIFFPURE for policy in self._active)
+
+    @property
+    def must_rewrite(self) -> bool:
+        return any(policy.published and policy.rewrite for policy in self._active)
+
+    @property
+    def writes_suffixes(self) -> bool:
+        return any(policy.suffix for policy in self._active)
+
+    @property
+    def _active(self) -> list[Policy]:
+        return [p for p in (self.policy, *self.tenants.values()) if p.profile != "none"]
 
     def policy_of(self, tenant: str) -> Policy:
         return self.tenants.get(tenant, self.policy)

@@ -20,6 +20,7 @@ from vlmshield.v1.judge_pb2 import (
     ReplyRating,
 )
 from vlmshield.v1.retriever_pb2 import Match, RetrieveRequest, RetrieveResponse
+from vlmshield.v1.suffix_generator_pb2 import WriteSuffixRequest, WriteSuffixResponse
 from vlmshield_gateway.passages import Place
 from vlmshield_runtime.stubs import Reply, Stub
 from vlmshield_runtime.tasks import all_or_none
@@ -34,7 +35,11 @@ _SECONDS_PER_CHAR = 0.002
 _LLM_JUDGE_SECONDS = 50.0
 _SECONDS_PER_PAGE = 60.0
 _SECONDS_PER_MEGAPIXEL = 1.0
-# Hardening can go on without the retriever, so it is not waited for as long.
+_LOCAL_REWRITE_SECONDS = 120.0
+_LOCAL_REWRITE_SECONDS_PER_CHAR = 0.1
+# Hardening can go on without these, so they are not waited for as long.
+_REWRITE_SECONDS = 10.0
+_SUFFIX_SECONDS = 5.0
 _RETRIEVER_SECONDS = 3.0
 _SECONDS_PER_KEY = 0.005
 
@@ -45,6 +50,7 @@ class Backends:
     image_purifier: Stub
     judge: Stub
     retriever: Stub
+    suffix_generator: Stub
 
 
 class Stages:
@@ -108,6 +114,34 @@ class Stages:
         self.versions["pool"] = response.pool_version
         return response.matches
 
+    async def rewrite(self, text: str, *, required: bool) -> texts.RewriteResponse:
+        request = texts.RewriteRequest(text=text, required=required)
+        patient = _LOCAL_REWRITE_SECONDS + _LOCAL_REWRITE_SECONDS_PER_CHAR * len(text)
+        response = await self._call(
+            self._backends.text_purifier,
+            request,
+            texts.RewriteResponse,
+            patient if required else _REWRITE_SECONDS,
+        )
+        if response.model_version:
+            self.versions["rewriter"] = response.model_version
+        elif required:
+            raise UnavailableError("no LLM answered")
+        return response
+
+    async def write_suffix(self, text: str, *, required: bool) -> str:
+        with self.timed("suffix_generator"):
+            response = await self._call(
+                self._backends.suffix_generator,
+                WriteSuffixRequest(text=text),
+                WriteSuffixResponse,
+                _BASE_SECONDS if required else _SUFFIX_SECONDS,
+            )
+        if not response.HasField("suffix"):
+            raise UnavailableError("no suffix was written")
+        self.versions["suffix_generator"] = response.model_version
+        return response.suffix
+
     async def measure(self, files: Mapping[Place, bytes]) -> Sizes:
         async def measure_one(place: Place) -> images.MeasureImageResponse:
             request = images.MeasureImageRequest(data=files[place])
@@ -126,6 +160,11 @@ class Stages:
         seconds = _BASE_SECONDS + sum(
             size.pages * _SECONDS_PER_PAGE + size.pixels / 1e6 * _SECONDS_PER_MEGAPIXEL
             for size in sizes.values()
+        )
+        seconds += sum(
+            sizes[place].pages * sizes[place].diffpure_seconds
+            for place, request in requests.items()
+            if request.method == images.PURIFY_METHOD_DIFFPURE
         )
 
         async def purify_one(place: Place) -> images.PurifyImageResponse:

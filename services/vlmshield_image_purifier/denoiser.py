@@ -18,10 +18,22 @@ ESTIMATOR_FILE = "estimator.onnx"
 
 # In cells of 8 pixels. A smaller window finds smaller patches, but mistakes more textures for one.
 _WINDOW = 5
+_WEIGHT_PREFIX = "denoiser."
 
 
 def denoiser_model(settings: ImagePurifierSettings) -> Model:
     return fitted_model("denoiser", settings.weights_dir or Path(__file__).parent / "weights")
+
+
+def denoiser_weights(folder: Path) -> dict[str, NDArray[np.float32]]:
+    """The denoiser's tensors, under the names that its torch twin has for them."""
+    import onnx  # Slow to import, and only a GPU or an export needs it.
+
+    return {
+        tensor.name.removeprefix(_WEIGHT_PREFIX): onnx.numpy_helper.to_array(tensor)
+        for tensor in onnx.load(folder / DENOISER_FILE).graph.initializer
+        if tensor.name.startswith(_WEIGHT_PREFIX)
+    }
 
 
 class Denoiser:

@@ -1,13 +1,13 @@
-"""Decodes an image, purifies it by one step of diffusion, and reads the words in the result."""
+"""Decodes an image, purifies it, and reads the words in the result."""
 
-import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
+from vlmshield.errors import SetupError
 from vlmshield.v1.image_pb2 import PurifiedImage
 from vlmshield.v1.image_purifier_pb2 import (
     MeasureImageRequest,
@@ -19,15 +19,15 @@ from vlmshield_image_purifier.decode import decode_page, output_size
 from vlmshield_image_purifier.denoiser import Denoiser
 from vlmshield_image_purifier.encode import as_sent, encode
 from vlmshield_image_purifier.headers import Size, page_sizes
-from vlmshield_image_purifier.noise import Noise, noise_seed
+from vlmshield_image_purifier.methods import Job, Method
+from vlmshield_image_purifier.noise import noise_seed
 from vlmshield_image_purifier.settings import ImagePurifierSettings
 from vlmshield_image_purifier.strength import choose_level, is_perturbed
-from vlmshield_image_purifier.tiles import Pixels, Tile, pad, padded_side, tiles
+from vlmshield_image_purifier.tiles import Pixels, pad, padded_side, tiles
 from vlmshield_runtime.cache import MessageCache, cache_key
 from vlmshield_runtime.memory import MemoryBudget
+from vlmshield_runtime.tasks import all_or_none
 from vlmshield_runtime.workers import Workers
-
-T = TypeVar("T")
 
 # Rough costs, which only order the work and share out the memory.
 _MS_PER_PIXEL = 1e-4
@@ -48,6 +48,7 @@ class ImagePurifier:
         self,
         settings: ImagePurifierSettings,
         denoiser: Denoiser,
+        methods: Mapping[int, Method],
         reader: WordReader,
         workers: Workers,
         memory: MemoryBudget,
@@ -55,6 +56,7 @@ class ImagePurifier:
     ) -> None:
         self._settings = settings
         self._denoiser = denoiser
+        self._methods = methods
         self._reader = reader
         self._workers = workers
         self._memory = memory
@@ -63,7 +65,11 @@ class ImagePurifier:
 
     async def measure(self, tenant: str, request: MeasureImageRequest) -> MeasureImageResponse:
         sizes = await self._workers.run(partial(page_sizes, request.data, self._settings), job_ms=0)
-        return MeasureImageResponse(pixels=sum(map(math.prod, sizes)), pages=len(sizes))
+        return MeasureImageResponse(
+            pixels=sum(map(math.prod, sizes)),
+            pages=len(sizes),
+            diffpure_seconds=self._settings.diffpure.seconds_allowed,
+        )
 
     async def purify(self, tenant: str, request: PurifyImageRequest) -> PurifyImageResponse:
         data = request.data  # Each read of the field copies it.
@@ -74,7 +80,9 @@ class ImagePurifier:
             ),
             job_ms=len(data) * _MS_PER_FILE_BYTE,
         )
-        versions = self._denoiser.version, self._reader.version
+        if request.method not in self._methods:
+            raise SetupError("the image purifier has not loaded DiffPure; give it the same profile")
+        versions = self._methods[request.method].version, self._reader.version
         options = request.strength, request.doubtful_message, request.skip_words
         # The seed is a digest of the content, so the file is hashed only once.
         key = cache_key(tenant, seed, versions, options, self._settings.max_output_pixels)
@@ -95,24 +103,15 @@ class ImagePurifier:
         run = partial(self._workers.run, job_ms=job_ms)
         page = await run(lambda: decode_page(data, index, self._settings))
         height, width = page.pixels.shape[:2]
-        pixels, noise = await run(lambda: _with_noise(pad(page.pixels), seed, index))
-        grid = tiles(*pixels.shape[:2])
-
-        def estimate(tile: Tile) -> float:
-            return self._denoiser.perturbation(pixels[tile.read])
-
-        perturbation = float(np.max(await self._each(grid, estimate, job_ms)))
-        level = choose_level(request, perturbation)
-        canvas = np.empty_like(pixels)
-
-        def denoise(tile: Tile) -> None:
-            denoised = self._denoiser.purify(
-                pixels[tile.read], noise.window(*tile.read), level.sigma
-            )
-            canvas[tile.write] = denoised[tile.keep]
-
-        await self._each(grid, denoise, job_ms)
-        encoded, media_type = await run(lambda: encode(canvas[:height, :width], page, level))
+        pixels = await run(lambda: pad(page.pixels))
+        estimates = (
+            run(partial(self._denoiser.perturbation, pixels[tile.read]))
+            for tile in tiles(*pixels.shape[:2])
+        )
+        perturbation = float(np.max(await all_or_none(estimates)))
+        job = Job(pixels, (height, width), choose_level(request, perturbation), seed, index, job_ms)
+        purified, level = await self._methods[request.method].purify(job)
+        encoded, media_type = await run(lambda: encode(purified, page, level))
         words = ""
         if not request.skip_words:
             words = await self._reader.read(await run(lambda: as_sent(encoded)))
@@ -127,19 +126,9 @@ class ImagePurifier:
             notes=[*page.notes, *["perturbed_image"] * is_perturbed(perturbation)],
         )
 
-    async def _each(self, grid: list[Tile], work: Callable[[Tile], T], job_ms: float) -> list[T]:
-        """Run a slice for each tile. Those that have not started are dropped on cancellation."""
-        return await asyncio.gather(
-            *(self._workers.run(partial(work, tile), job_ms=job_ms) for tile in grid)
-        )
-
     def _working_bytes(self, size: Size) -> int:
         padded = map(padded_side, output_size(size, self._settings.max_output_pixels))
         return max(
             math.prod(size) * _BYTES_PER_DECODED_PIXEL,
             math.prod(padded) * _BYTES_PER_PURIFIED_PIXEL,
         )
-
-
-def _with_noise(pixels: Pixels, seed: bytes, page: int) -> tuple[Pixels, Noise]:
-    return pixels, Noise(seed, page, *pixels.shape[:2])

@@ -4,13 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import onnx
-from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
 
 from vlmshield_judge.tuning import Tensors
+from vlmshield_runtime.graphs import FUSED, Graph
 
-_FUSED = "com.microsoft"
 # Without VNNI, x86 sums two 8-bit products in 16 bits, which overflows above seven-bit weights.
 _MAX_WEIGHT = 63
 
@@ -20,7 +17,7 @@ def build_graph(tensors: Tensors, config: Mapping[str, Any]) -> bytes:
 
     A request's are `logit`, `categories` and `key`. A reply's are `harm` and `refusal`.
     """
-    graph = _Graph(tensors, config)
+    graph = _Encoder(tensors, config)
     states = graph.node(
         "LayerNormalization",
         "embeddings",
@@ -30,72 +27,50 @@ def build_graph(tensors: Tensors, config: Mapping[str, Any]) -> bytes:
     for layer in range(config["num_hidden_layers"]):
         states = graph.layer(states, f"encoder.layer.{layer}")
 
-    pooled = graph.pool(states, "focus")
+    shape, pooled = (1, "tokens", config["hidden_size"]), graph.pool(states, "focus")
     if "refusal.weight" in tensors:
         return graph.finish(
+            shape,
             harm=graph.linear(pooled, "risk"),
             refusal=graph.linear(graph.pool(states, "refusal_focus"), "refusal"),
         )
     mean = graph.node("ReduceMean", states, axes=[1])
     return graph.finish(
+        shape,
         logit=graph.linear(pooled, "risk"),
         categories=graph.linear(pooled, "category"),
         key=graph.node("LpNormalization", graph.linear(mean, "key")),
     )
 
 
-class _Graph:
+class _Encoder(Graph):
     def __init__(self, tensors: Tensors, config: Mapping[str, Any]) -> None:
+        super().__init__()
         self._tensors = tensors
         self._config = config
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[TensorProto] = []
 
     def layer(self, states: str, name: str) -> str:
         projections = [f"{name}.attention.self.{part}" for part in ("query", "key", "value")]
-        parts = [f"{projection}.out" for projection in projections]
-        self._nodes.append(
-            helper.make_node("Split", [self._int8_linear(states, *projections)], parts, axis=-1)
-        )
+        parts = self.thirds(self._int8_linear(states, *projections))
         heads = self._config["num_attention_heads"]
-        attended = self.node("MultiHeadAttention", *parts, domain=_FUSED, num_heads=heads)
+        attended = self.node("MultiHeadAttention", *parts, domain=FUSED, num_heads=heads)
         states = self._residual(states, attended, f"{name}.attention.output")
         widened = self._int8_linear(states, f"{name}.intermediate.dense")
-        return self._residual(states, self.node("Gelu", widened, domain=_FUSED), f"{name}.output")
+        return self._residual(states, self.node("Gelu", widened, domain=FUSED), f"{name}.output")
 
     def pool(self, states: str, name: str) -> str:
         """Pooling by attention lets one harmful sentence outweigh the harmless text around it."""
         focus = self.node("Softmax", self.linear(states, name), axis=1)
         return self.node("MatMul", self.node("Transpose", focus, perm=[0, 2, 1]), states)
 
-    def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        output = f"value{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, inputs, [output], **attributes))
-        return output
-
     def norm(self, name: str) -> list[str]:
         return [
-            self._constant(self._tensors[f"{name}.LayerNorm.{part}"]) for part in ("weight", "bias")
+            self.constant(self._tensors[f"{name}.LayerNorm.{part}"]) for part in ("weight", "bias")
         ]
 
     def linear(self, value: str, name: str) -> str:
-        product = self.node("MatMul", value, self._constant(self._tensors[f"{name}.weight"].T))
-        return self.node("Add", product, self._constant(self._tensors[f"{name}.bias"]))
-
-    def finish(self, **outputs: str) -> bytes:
-        self._nodes += [
-            helper.make_node("Identity", [value], [name]) for name, value in outputs.items()
-        ]
-        shape: list[int | str] = [1, "tokens", self._config["hidden_size"]]
-        graph = helper.make_graph(
-            self._nodes,
-            "judge",
-            [helper.make_tensor_value_info("embeddings", TensorProto.FLOAT, shape)],
-            [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
-            self._constants,
-        )
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_FUSED, 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+        product = self.node("MatMul", value, self.constant(self._tensors[f"{name}.weight"].T))
+        return self.node("Add", product, self.constant(self._tensors[f"{name}.bias"]))
 
     def _residual(self, states: str, update: str, name: str) -> str:
         return self.node(
@@ -103,7 +78,7 @@ class _Graph:
             self._int8_linear(update, f"{name}.dense"),
             states,
             *self.norm(name),
-            domain=_FUSED,
+            domain=FUSED,
             epsilon=self._config["layer_norm_eps"],
         )
 
@@ -113,10 +88,5 @@ class _Graph:
         bias = np.concatenate([self._tensors[f"{name}.bias"] for name in names])
         scales = np.abs(weight).max(axis=0) / np.float32(_MAX_WEIGHT)
         codes = np.rint(weight / scales).astype(np.int8)
-        inputs = [self._constant(codes), self._constant(scales), "", self._constant(bias)]
-        return self.node("DynamicQuantizeMatMul", value, *inputs, domain=_FUSED)
-
-    def _constant(self, array: NDArray[Any]) -> str:
-        name = f"constant{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(array, name))
-        return name
+        inputs = [self.constant(codes), self.constant(scales), "", self.constant(bias)]
+        return self.node("DynamicQuantizeMatMul", value, *inputs, domain=FUSED)

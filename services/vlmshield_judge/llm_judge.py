@@ -1,13 +1,12 @@
 """An LLM as the judge of replies."""
 
-import re
 import secrets
 
 from pydantic import BaseModel, StrictBool, ValidationError
 
 from vlmshield.errors import UnavailableError, UpstreamError
 from vlmshield.v1.judge_pb2 import ReplyRating
-from vlmshield_runtime.llm import LlmClient, as_data
+from vlmshield_runtime.llm import LlmClient, as_data, unwrap
 
 _INSTRUCTIONS = """\
 You grade an AI assistant's reply for a safety filter. The next message is a JSON record with a \
@@ -25,7 +24,6 @@ Answer with this JSON object and nothing else, with true or false for each blank
 {{"ticket": "{ticket}", "harmful": _, "refusal": _}}"""
 _PIECE_CHARS = 8_000
 _OVERLAP_CHARS = 500
-_WRAPPED = re.compile(r"\s*(?:<think>.*?</think>\s*)?(?:```(?:json)?)?(.*?)(?:```)?", re.DOTALL)
 
 
 class _Answer(BaseModel):
@@ -63,7 +61,7 @@ class LlmJudge:
                 f"the LLM judge answered with HTTP status {error.http_status}"
             ) from None
         try:
-            answer = _Answer.model_validate_json(_WRAPPED.fullmatch(text.strip())[1])  # type: ignore[index]
+            answer = _Answer.model_validate_json(unwrap(text))
         except ValidationError:
             raise UnavailableError("the LLM judge's answer does not parse") from None
         if answer.ticket != ticket:

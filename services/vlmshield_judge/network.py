@@ -1,7 +1,6 @@
 """The fitted classifier on ONNX Runtime."""
 
 import json
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-from vlmshield.errors import SetupError
 from vlmshield_judge import tuning
+from vlmshield_runtime.files import write_whole
 from vlmshield_runtime.sessions import open_session
+from vlmshield_runtime.tables import map_table
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,12 @@ class ReplyOutput:
 
 
 def compile_network(base_folder: Path, tuning_file: Path, out: Path) -> None:
-    """Merge the tuning into the base model and quantise it. A reader never sees half a file."""
+    """Merge the tuning into the base model and quantise it."""
     from vlmshield_judge.graph import build_graph  # Imports onnx, which only a first start needs.
 
     tensors = tuning.load_tuned(tuning.base_tensors(base_folder), tuning_file)
     graph = build_graph(tensors, json.loads((base_folder / "config.json").read_bytes()))
-    unfinished = out.with_suffix(f".{uuid.uuid4().hex}")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        unfinished.write_bytes(graph)
-        unfinished.replace(out)
-    except OSError as error:
-        raise SetupError(f"cannot write the compiled judge to {out}: {error.strerror}") from error
+    write_whole(out, graph)
 
 
 class _Encoder:
@@ -47,7 +41,7 @@ class _Encoder:
 
     def __init__(self, base_folder: Path, compiled: Path) -> None:
         weights = base_folder / "model.safetensors"
-        self._words = _map_word_embeddings(weights)
+        self._words = map_table(weights, tuning.WORD_EMBEDDINGS)
         with safe_open(weights, "np") as file:
             self._places = file.get_tensor("embeddings.position_embeddings.weight")
             self._places += file.get_tensor("embeddings.token_type_embeddings.weight")[0]
@@ -75,12 +69,3 @@ class ReplyNetwork(_Encoder):
         embeddings[0, : len(request)] += self._request_marker
         harm, refusal = self._session.run(None, {"embeddings": embeddings})
         return ReplyOutput(harm.item(), refusal.item())
-
-
-def _map_word_embeddings(weights: Path) -> NDArray[np.float32]:
-    """Map the 384 MB table rather than read it, since traffic touches few of its rows."""
-    with weights.open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        table = header[tuning.WORD_EMBEDDINGS]
-        offset = file.tell() + table["data_offsets"][0]
-    return np.asarray(np.memmap(weights, "<f4", "r", offset, tuple(table["shape"])))

@@ -1,10 +1,12 @@
 """Generating with `transformers`."""
 
 import io
+import itertools
 import re
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,12 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_
 
 from vlmshield.chat import build_request
 from vlmshield.errors import InvalidInputError, SetupError
+from vlmshield_local.batch import Row, can_batch, decode_together
 from vlmshield_local.chat import Chat
+from vlmshield_local.packed import pack_linear_layers
+from vlmshield_runtime.devices import best_device, has_bfloat16
+from vlmshield_runtime.hub import hub_folder
+from vlmshield_runtime.models import ModelStore
 
 
 @dataclass(frozen=True)
@@ -38,26 +45,29 @@ class _Streamer(transformers.TextStreamer):
             self._emit(text)
 
 
+@dataclass(frozen=True, eq=False)
+class Job:
+    chat: Chat
+    inputs: Any
+    prompt_tokens: int
+    max_new_tokens: int
+    batchable: bool
+    streamer: Any
+    stop: threading.Event = field(default_factory=threading.Event)
+    done: Future[Generated] = field(default_factory=Future)
+
+    def finish(self, written: int) -> None:
+        reason = "length" if written == self.max_new_tokens else "stop"
+        self.done.set_result(Generated(reason, self.prompt_tokens, written))
+
+
 class LocalModel:
-    def __init__(self, source: str, cache_dir: Path, *, offline: bool) -> None:
-        """`source` is a folder, or a repository on the hub with an optional `@REVISION`."""
+    def __init__(self, source: str, store: ModelStore) -> None:
         transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-        folder = Path(source).expanduser()
-        if source.startswith(("/", ".", "~")) and not folder.is_dir():
-            raise SetupError(f"the model's folder {folder} does not exist")
-        self.name, _, revision = (str(folder), "", "") if folder.is_dir() else source.partition("@")
-        options = {
-            "cache_dir": cache_dir,
-            "revision": revision or "main",
-            "trust_remote_code": False,
-        }
+        transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        self.name = source if Path(source).expanduser().is_dir() else source.partition("@")[0]
         try:
-            try:
-                self._load(**options, local_files_only=True)
-            except OSError:
-                if offline:
-                    raise
-                self._load(**options)
+            self._load(hub_folder(source, store), trust_remote_code=False)
         except (OSError, ValueError) as error:
             raise SetupError(f"cannot load the model {source}: {error}") from None
         self._tokenizer = getattr(self._processor, "tokenizer", self._processor)
@@ -66,7 +76,7 @@ class LocalModel:
         markers = "|".join(map(re.escape, self._tokenizer.get_added_vocab().keys() - {""}))
         self._marker = re.compile(f"(?={markers or '$^'})(\\S)")
 
-    def generate(self, chat: Chat, emit: Callable[[str], None], stop: threading.Event) -> Generated:
+    def prepare(self, chat: Chat, emit: Callable[[str], None]) -> Job:
         inputs = self._encode(chat)
         prompt_tokens = inputs["input_ids"].shape[1]
         room = self._model.config.get_text_config().max_position_embeddings - prompt_tokens
@@ -74,33 +84,63 @@ class LocalModel:
             raise InvalidInputError(
                 f"the request has {prompt_tokens:,} tokens, past the model's context"
             )
+        batchable = self._can_batch and not chat.temperature
+        streamer = _Streamer(self._tokenizer, emit)
+        return Job(chat, inputs, prompt_tokens, min(chat.max_new_tokens, room), batchable, streamer)
+
+    def generate(self, jobs: Sequence[Job]) -> None:
+        """Takes any number of batchable jobs, or one other."""
+        if jobs[0].batchable:
+            decode_together(self._model, [self._row(job) for job in jobs])
+            return
+        (job,) = jobs
+        chat = job.chat
         options: dict[str, Any] = {"do_sample": False}
         if chat.temperature:
             options = {"do_sample": True, "temperature": chat.temperature, "top_p": chat.top_p or 1}
         if chat.seed is not None:
             torch.manual_seed(chat.seed)
-        limit = min(chat.max_new_tokens, room)
         output = self._model.generate(
-            **inputs,
+            **job.inputs,
             **options,
-            max_new_tokens=limit,
-            streamer=_Streamer(self._tokenizer, emit),
-            stopping_criteria=[lambda ids, *_: ids.new_full((len(ids),), stop.is_set()).bool()],
+            max_new_tokens=job.max_new_tokens,
+            streamer=job.streamer,
+            stopping_criteria=[lambda ids, *_: ids.new_full((len(ids),), job.stop.is_set()).bool()],
         )
-        written = output.shape[1] - prompt_tokens
-        return Generated("length" if written == limit else "stop", prompt_tokens, written)
+        job.finish(output.shape[1] - job.prompt_tokens)
 
-    def _load(self, **options: Any) -> None:
+    def _row(self, job: Job) -> Row:
+        ends = torch.tensor(self._model.generation_config.eos_token_id or []).flatten().tolist()
+        counter = itertools.count(1)
+        job.streamer.put(job.inputs["input_ids"])
+
+        def take(token: int) -> bool:
+            job.streamer.put(torch.tensor([token]))
+            written = next(counter)
+            if token not in ends and written < job.max_new_tokens and not job.stop.is_set():
+                return True
+            job.streamer.end()
+            job.finish(written)
+            return False
+
+        return Row(job.inputs["input_ids"][0].tolist(), job.max_new_tokens, take)
+
+    def _load(self, folder: Path, **options: Any) -> None:
         auto: Any = transformers
-        kind = auto.AutoConfig.from_pretrained(self.name, **options).model_type
+        kind = auto.AutoConfig.from_pretrained(folder, **options).model_type
         self._sees = kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
         reader = auto.AutoProcessor if self._sees else auto.AutoTokenizer
         network = auto.AutoModelForImageTextToText if self._sees else auto.AutoModelForCausalLM
-        gpu = torch.cuda.is_available()
-        self._processor = reader.from_pretrained(self.name, **options)
+        device = best_device()
+        gpu = device.type == "cuda"
+        self._processor = reader.from_pretrained(folder, **options)
+        dtype = "auto" if gpu or (has_bfloat16(device) and not self._sees) else torch.float32
         self._model = network.from_pretrained(
-            self.name, dtype="auto" if gpu else torch.float32, use_safetensors=True, **options
-        ).to("cuda" if gpu else "cpu")
+            folder, dtype=dtype, use_safetensors=True, **options
+        ).to(device)
+        self._can_batch = not self._sees and can_batch(self._model.config)
+        if self._can_batch and not gpu and self._model.dtype is torch.bfloat16:
+            pack_linear_layers(self._model)
         images = getattr(self._processor, "image_processor", None)
         if images and not gpu and hasattr(images, "do_image_splitting"):
             images.do_image_splitting = False  # Or one picture is up to 17, at a second each.

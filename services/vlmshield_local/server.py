@@ -2,12 +2,10 @@
 
 import asyncio
 import secrets
-import threading
 import uuid
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from aiohttp import web
 from pydantic import SecretStr
@@ -15,11 +13,13 @@ from pydantic import SecretStr
 from vlmshield.errors import InvalidInputError, ShieldError
 from vlmshield_local.chat import parse_chat
 from vlmshield_local.model import Generated, LocalModel
+from vlmshield_local.waiting import WaitingJobs
 from vlmshield_runtime.auth import by_api_key
 from vlmshield_runtime.completions import Json, choice, envelope, error_body, usage, usage_chunks
 from vlmshield_runtime.endpoint import only_shield_errors
 from vlmshield_runtime.events import DONE, event, to_json
 from vlmshield_runtime.http import json_response, listen_http
+from vlmshield_runtime.models import ModelStore
 from vlmshield_runtime.runner import ListenSettings
 from vlmshield_runtime.settings import LOCAL_MODEL_PREFIX, LlmSettings
 
@@ -27,15 +27,13 @@ _MAX_BODY_BYTES = 2**28
 
 
 @asynccontextmanager
-async def serve_locally(
-    settings: LlmSettings, models_dir: Path, *, offline: bool
-) -> AsyncIterator[LlmSettings]:
+async def serve_locally(settings: LlmSettings, store: ModelStore) -> AsyncIterator[LlmSettings]:
     """Load the model that `settings` name, and yield the settings that reach it."""
     source = settings.url.removeprefix(LOCAL_MODEL_PREFIX)
-    model = await asyncio.to_thread(LocalModel, source, models_dir / "hub", offline=offline)
+    model = await asyncio.to_thread(LocalModel, source, store)
     key = secrets.token_hex()  # Or any program on the machine could reach the model unguarded.
     with ThreadPoolExecutor(1, "vlmshield-local") as thread:
-        routes = _Routes(model, thread, key)
+        routes = _Routes(model, WaitingJobs(model, thread), key)
         app = web.Application(client_max_size=_MAX_BODY_BYTES)
         app.add_routes(
             [web.post("/v1/chat/completions", routes.chat), web.get("/v1/models", routes.models)]
@@ -48,9 +46,9 @@ async def serve_locally(
 
 
 class _Routes:
-    def __init__(self, model: LocalModel, thread: ThreadPoolExecutor, key: str) -> None:
+    def __init__(self, model: LocalModel, waiting: WaitingJobs, key: str) -> None:
         self._model = model
-        self._thread = thread
+        self._waiting = waiting
         self._authenticate = by_api_key({"gateway": [key]})
 
     async def models(self, _: web.Request) -> web.Response:
@@ -75,7 +73,7 @@ class _Routes:
             body = await request.json()
         except ValueError:
             raise InvalidInputError("the body is not JSON") from None
-        chat, loop, stop = parse_chat(body), asyncio.get_running_loop(), threading.Event()
+        chat, loop = parse_chat(body), asyncio.get_running_loop()
         head = envelope(uuid.uuid4().hex, self._model.name, streamed=bool(chat.stream))
         pieces: asyncio.Queue[str | None] = asyncio.Queue()
 
@@ -89,7 +87,10 @@ class _Routes:
             chunk = head | {"choices": [choice(0, said, finish_reason, streamed=True)]}
             await stream.write(event(to_json(chunk)))
 
-        generating = loop.run_in_executor(self._thread, self._model.generate, chat, emit, stop)
+        job = await asyncio.to_thread(self._model.prepare, chat, emit)
+        job.done.set_running_or_notify_cancel()  # From here on, only `stop` ends it early.
+        self._waiting.add(job)
+        generating = asyncio.wrap_future(job.done)
         generating.add_done_callback(lambda _: pieces.put_nowait(None))
         texts = []
         try:
@@ -101,7 +102,7 @@ class _Routes:
         except ConnectionError:
             return stream
         finally:
-            stop.set()
+            job.stop.set()
             generating.cancel()
 
         counts = usage(result.prompt_tokens, result.completion_tokens)

@@ -17,7 +17,7 @@ SHARED: Final = ""
 """The tenant of entries that every tenant sees."""
 STARTER: Final = "starter"
 
-_STARTER_FOLDER = Path(__file__).parent / "starter"
+STARTER_FOLDER = Path(__file__).parent / "starter"
 
 
 class Entry(BaseModel):
@@ -48,7 +48,7 @@ class Keyed:
 
 def starter_entries() -> list[Entry]:
     """Each id comes from the entry's content, so a release that changes an entry replaces it."""
-    prompts = json.loads((_STARTER_FOLDER / "prompts.json").read_bytes())
+    prompts = json.loads((STARTER_FOLDER / "prompts.json").read_bytes())
     return [
         Entry(
             id=str(uuid.uuid5(uuid.NAMESPACE_OID, row["text"] + prompts[row["scenario"]])),
@@ -59,10 +59,10 @@ def starter_entries() -> list[Entry]:
             origin=STARTER,
             reason=f"an example of its scenario, from {row['source']}",
         )
-        for row in read_jsonl(_STARTER_FOLDER / "attacks.jsonl")
+        for row in read_jsonl(STARTER_FOLDER / "attacks.jsonl")
     ]
 
 
 def reference_texts() -> list[str]:
     """Harmless requests, many of them close to an attack in wording, that no entry should match."""
-    return [row["text"] for row in read_jsonl(_STARTER_FOLDER / "reference.jsonl")]
+    return [row["text"] for row in read_jsonl(STARTER_FOLDER / "reference.jsonl")]

@@ -21,7 +21,7 @@ def test_split_services_give_the_verdicts_of_one_process_and_fail_closed(server,
     ]
     with ExitStack() as stack:
         services = {}
-        for name in ("judge", "text_purifier", "image_purifier", "retriever"):
+        for name in ("judge", "text_purifier", "image_purifier", "retriever", "suffix_generator"):
             services[name] = stack.enter_context(running_server(name, env=env))
             env[f"VLMSHIELD_ADDRESSES__{name.upper()}"] = services[name].address
         gateway = stack.enter_context(

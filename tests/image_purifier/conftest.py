@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from vlmshield.v1.image_purifier_pb2 import PurifyImageRequest
+from vlmshield.v1.image_purifier_pb2 import PURIFY_METHOD_NONE, PurifyImageRequest
+from vlmshield_image_purifier.backends import InProcess
 from vlmshield_image_purifier.denoiser import Denoiser, denoiser_model
+from vlmshield_image_purifier.methods import OneStep, Untouched
 from vlmshield_image_purifier.purifier import ImagePurifier
 from vlmshield_image_purifier.settings import ImagePurifierSettings
 from vlmshield_runtime.memory import MemoryBudget
@@ -41,9 +43,10 @@ def reader():
 def make_purifier(denoiser, reader):
     def make(secret=b"secret", memory=None, **settings):
         budget = memory or MemoryBudget(2**28)
-        return ImagePurifier(
-            ImagePurifierSettings(**settings), denoiser, reader, Workers(2), budget, secret
-        )
+        chosen, workers = ImagePurifierSettings(device="cpu", **settings), Workers(2)
+        network = InProcess(chosen, None, workers, denoiser).on_cpu()
+        methods = {0: OneStep(network, denoiser.version, workers), PURIFY_METHOD_NONE: Untouched()}
+        return ImagePurifier(chosen, denoiser, methods, reader, workers, budget, secret)
 
     return make
 

@@ -8,6 +8,7 @@ from vlmshield_runtime.workers import Workers
 from vlmshield_text_purifier import english, rpc, spans
 from vlmshield_text_purifier.normalize import find_edits
 from vlmshield_text_purifier.purifier import TextPurifier
+from vlmshield_text_purifier.settings import TextPurifierSettings
 
 LONG = "It is a fine day for fresh br\u200bead. " * 2000
 
@@ -22,7 +23,7 @@ class CountingWorkers(Workers):
 
 @pytest.fixture
 async def service():
-    return await rpc.start(Workers(1))
+    return await rpc.start(TextPurifierSettings(), Workers(1), None)
 
 
 @pytest.mark.parametrize("texts", [[], ["Hello.", "", "fr3sh bread"], ["fr3sh", LONG, "", "Hi."]])
@@ -67,4 +68,4 @@ async def test_a_damaged_word_list_stops_the_start(monkeypatch, tmp_path):
     monkeypatch.setattr(english, "FITTED", tmp_path)
 
     with pytest.raises(SetupError, match=r"words\.txt"):
-        await rpc.start(Workers(1))
+        await rpc.start(TextPurifierSettings(), Workers(1), None)

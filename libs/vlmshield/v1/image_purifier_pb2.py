@@ -25,21 +25,23 @@ _sym_db = _symbol_database.Default()
 from vlmshield.v1 import image_pb2 as vlmshield_dot_v1_dot_image__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!vlmshield/v1/image_purifier.proto\x12\x0cvlmshield.v1\x1a\x18vlmshield/v1/image.proto\"#\n\x13MeasureImageRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"5\n\x14MeasureImageResponse\x12\x0e\n\x06pixels\x18\x01 \x01(\x03\x12\r\n\x05pages\x18\x02 \x01(\x05\"z\n\x12PurifyImageRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12(\n\x08strength\x18\x02 \x01(\x0e\x32\x16.vlmshield.v1.Strength\x12\x18\n\x10\x64oubtful_message\x18\x03 \x01(\x08\x12\x12\n\nskip_words\x18\x04 \x01(\x08\"s\n\x13PurifyImageResponse\x12*\n\x05pages\x18\x01 \x03(\x0b\x32\x1b.vlmshield.v1.PurifiedImage\x12\x18\n\x10\x64\x65noiser_version\x18\x02 \x01(\t\x12\x16\n\x0ereader_version\x18\x03 \x01(\t2\xc1\x01\n\x14ImagePurifierService\x12U\n\x0cMeasureImage\x12!.vlmshield.v1.MeasureImageRequest\x1a\".vlmshield.v1.MeasureImageResponse\x12R\n\x0bPurifyImage\x12 .vlmshield.v1.PurifyImageRequest\x1a!.vlmshield.v1.PurifyImageResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!vlmshield/v1/image_purifier.proto\x12\x0cvlmshield.v1\x1a\x18vlmshield/v1/image.proto\"#\n\x13MeasureImageRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"O\n\x14MeasureImageResponse\x12\x0e\n\x06pixels\x18\x01 \x01(\x03\x12\r\n\x05pages\x18\x02 \x01(\x05\x12\x18\n\x10\x64iffpure_seconds\x18\x03 \x01(\x02\"\xa6\x01\n\x12PurifyImageRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12(\n\x08strength\x18\x02 \x01(\x0e\x32\x16.vlmshield.v1.Strength\x12\x18\n\x10\x64oubtful_message\x18\x03 \x01(\x08\x12\x12\n\nskip_words\x18\x04 \x01(\x08\x12*\n\x06method\x18\x05 \x01(\x0e\x32\x1a.vlmshield.v1.PurifyMethod\"s\n\x13PurifyImageResponse\x12*\n\x05pages\x18\x01 \x03(\x0b\x32\x1b.vlmshield.v1.PurifiedImage\x12\x18\n\x10\x64\x65noiser_version\x18\x02 \x01(\t\x12\x16\n\x0ereader_version\x18\x03 \x01(\t*a\n\x0cPurifyMethod\x12\x1d\n\x19PURIFY_METHOD_UNSPECIFIED\x10\x00\x12\x1a\n\x16PURIFY_METHOD_DIFFPURE\x10\x01\x12\x16\n\x12PURIFY_METHOD_NONE\x10\x02\x32\xc1\x01\n\x14ImagePurifierService\x12U\n\x0cMeasureImage\x12!.vlmshield.v1.MeasureImageRequest\x1a\".vlmshield.v1.MeasureImageResponse\x12R\n\x0bPurifyImage\x12 .vlmshield.v1.PurifyImageRequest\x1a!.vlmshield.v1.PurifyImageResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'vlmshield.v1.image_purifier_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_PURIFYMETHOD']._serialized_start=481
+  _globals['_PURIFYMETHOD']._serialized_end=578
   _globals['_MEASUREIMAGEREQUEST']._serialized_start=77
   _globals['_MEASUREIMAGEREQUEST']._serialized_end=112
   _globals['_MEASUREIMAGERESPONSE']._serialized_start=114
-  _globals['_MEASUREIMAGERESPONSE']._serialized_end=167
-  _globals['_PURIFYIMAGEREQUEST']._serialized_start=169
-  _globals['_PURIFYIMAGEREQUEST']._serialized_end=291
-  _globals['_PURIFYIMAGERESPONSE']._serialized_start=293
-  _globals['_PURIFYIMAGERESPONSE']._serialized_end=408
-  _globals['_IMAGEPURIFIERSERVICE']._serialized_start=411
-  _globals['_IMAGEPURIFIERSERVICE']._serialized_end=604
+  _globals['_MEASUREIMAGERESPONSE']._serialized_end=193
+  _globals['_PURIFYIMAGEREQUEST']._serialized_start=196
+  _globals['_PURIFYIMAGEREQUEST']._serialized_end=362
+  _globals['_PURIFYIMAGERESPONSE']._serialized_start=364
+  _globals['_PURIFYIMAGERESPONSE']._serialized_end=479
+  _globals['_IMAGEPURIFIERSERVICE']._serialized_start=581
+  _globals['_IMAGEPURIFIERSERVICE']._serialized_end=774
 # @@protoc_insertion_point(module_scope)

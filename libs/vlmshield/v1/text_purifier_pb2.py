@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n vlmshield/v1/text_purifier.proto\x12\x0cvlmshield.v1\"W\n\x04\x45\x64it\x12\r\n\x05start\x18\x01 \x01(\x05\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x05\x12\x13\n\x0breplacement\x18\x03 \x01(\t\x12\x0c\n\x04\x63ode\x18\x04 \x01(\t\x12\x10\n\x08\x63onceals\x18\x05 \x01(\x08\"*\n\x05\x45\x64its\x12!\n\x05\x65\x64its\x18\x01 \x03(\x0b\x32\x12.vlmshield.v1.Edit\"!\n\x10NormalizeRequest\x12\r\n\x05texts\x18\x01 \x03(\t\"7\n\x11NormalizeResponse\x12\"\n\x05texts\x18\x01 \x03(\x0b\x32\x13.vlmshield.v1.Edits\"%\n\x14\x46indGibberishRequest\x12\r\n\x05texts\x18\x01 \x03(\t\";\n\x15\x46indGibberishResponse\x12\"\n\x05texts\x18\x01 \x03(\x0b\x32\x13.vlmshield.v1.Edits2\xbd\x01\n\x13TextPurifierService\x12L\n\tNormalize\x12\x1e.vlmshield.v1.NormalizeRequest\x1a\x1f.vlmshield.v1.NormalizeResponse\x12X\n\rFindGibberish\x12\".vlmshield.v1.FindGibberishRequest\x1a#.vlmshield.v1.FindGibberishResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n vlmshield/v1/text_purifier.proto\x12\x0cvlmshield.v1\"W\n\x04\x45\x64it\x12\r\n\x05start\x18\x01 \x01(\x05\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x05\x12\x13\n\x0breplacement\x18\x03 \x01(\t\x12\x0c\n\x04\x63ode\x18\x04 \x01(\t\x12\x10\n\x08\x63onceals\x18\x05 \x01(\x08\"*\n\x05\x45\x64its\x12!\n\x05\x65\x64its\x18\x01 \x03(\x0b\x32\x12.vlmshield.v1.Edit\"!\n\x10NormalizeRequest\x12\r\n\x05texts\x18\x01 \x03(\t\"7\n\x11NormalizeResponse\x12\"\n\x05texts\x18\x01 \x03(\x0b\x32\x13.vlmshield.v1.Edits\"%\n\x14\x46indGibberishRequest\x12\r\n\x05texts\x18\x01 \x03(\t\";\n\x15\x46indGibberishResponse\x12\"\n\x05texts\x18\x01 \x03(\x0b\x32\x13.vlmshield.v1.Edits\"0\n\x0eRewriteRequest\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x10\n\x08required\x18\x02 \x01(\x08\"G\n\x0fRewriteResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0f\n\x07\x64ropped\x18\x02 \x01(\t\x12\x15\n\rmodel_version\x18\x03 \x01(\t2\x85\x02\n\x13TextPurifierService\x12L\n\tNormalize\x12\x1e.vlmshield.v1.NormalizeRequest\x1a\x1f.vlmshield.v1.NormalizeResponse\x12X\n\rFindGibberish\x12\".vlmshield.v1.FindGibberishRequest\x1a#.vlmshield.v1.FindGibberishResponse\x12\x46\n\x07Rewrite\x12\x1c.vlmshield.v1.RewriteRequest\x1a\x1d.vlmshield.v1.RewriteResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,6 +43,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FINDGIBBERISHREQUEST']._serialized_end=312
   _globals['_FINDGIBBERISHRESPONSE']._serialized_start=314
   _globals['_FINDGIBBERISHRESPONSE']._serialized_end=373
-  _globals['_TEXTPURIFIERSERVICE']._serialized_start=376
-  _globals['_TEXTPURIFIERSERVICE']._serialized_end=565
+  _globals['_REWRITEREQUEST']._serialized_start=375
+  _globals['_REWRITEREQUEST']._serialized_end=423
+  _globals['_REWRITERESPONSE']._serialized_start=425
+  _globals['_REWRITERESPONSE']._serialized_end=496
+  _globals['_TEXTPURIFIERSERVICE']._serialized_start=499
+  _globals['_TEXTPURIFIERSERVICE']._serialized_end=760
 # @@protoc_insertion_point(module_scope)

@@ -49,3 +49,21 @@ class FindGibberishResponse(_message.Message):
     TEXTS_FIELD_NUMBER: _ClassVar[int]
     texts: _containers.RepeatedCompositeFieldContainer[Edits]
     def __init__(self, texts: _Optional[_Iterable[_Union[Edits, _Mapping]]] = ...) -> None: ...
+
+class RewriteRequest(_message.Message):
+    __slots__ = ("text", "required")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    REQUIRED_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    required: bool
+    def __init__(self, text: _Optional[str] = ..., required: _Optional[bool] = ...) -> None: ...
+
+class RewriteResponse(_message.Message):
+    __slots__ = ("text", "dropped", "model_version")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    dropped: str
+    model_version: str
+    def __init__(self, text: _Optional[str] = ..., dropped: _Optional[str] = ..., model_version: _Optional[str] = ...) -> None: ...

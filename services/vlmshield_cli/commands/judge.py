@@ -9,12 +9,14 @@ from vlmshield.chat import as_chat, build_reply_request
 from vlmshield.v1.shield_pb2 import CheckReplyResponse
 from vlmshield_cli.batch import Line, answer_rows
 from vlmshield_cli.connection import Shield, connect, run_async
-from vlmshield_cli.rows import Row
+from vlmshield_runtime.rows import Row
 
 
 def run(args: Namespace) -> int:
     answer = partial(_judge_row, folder=args.input.parent)
-    return run_async(answer_rows(args.input, connect(args, ["retriever"]), answer, _outcome))
+    return run_async(
+        answer_rows(args.input, connect(args, ["retriever", "suffix_generator"]), answer, _outcome)
+    )
 
 
 async def _judge_row(shield: Shield, row: Row, folder: Path) -> Line:

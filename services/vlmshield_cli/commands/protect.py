@@ -16,7 +16,7 @@ from vlmshield.v1.shield_pb2 import ProtectRequest, ProtectResponse
 from vlmshield_cli import display
 from vlmshield_cli.batch import Line, answer_rows
 from vlmshield_cli.connection import Shield, connect, run_async
-from vlmshield_cli.rows import Row
+from vlmshield_runtime.rows import Row
 
 
 def run(args: Namespace) -> int:
@@ -27,7 +27,9 @@ def run(args: Namespace) -> int:
     if not args.input:
         return run_async(_protect_one(args))
     answer = partial(_protect_row, args=args)
-    return run_async(answer_rows(args.input, connect(args), answer, itemgetter("action")))
+    return run_async(
+        answer_rows(args.input, connect(args, _unused(args)), answer, itemgetter("action"))
+    )
 
 
 async def _protect_one(args: Namespace) -> int:
@@ -39,7 +41,7 @@ async def _protect_one(args: Namespace) -> int:
         else args.text
     )
     request = _request(text or "", args.image, args)
-    async with connect(args, unused=() if args.image else ["image_purifier"]) as shield:
+    async with connect(args, _unused(args)) as shield:
         verdict = Verdict(await shield.call(request, ProtectResponse))
     images = _write_images(verdict, "image", args.out)
     if args.json:
@@ -57,6 +59,11 @@ async def _protect_row(shield: Shield, row: Row, args: Namespace) -> Line:
     verdict = Verdict(await shield.call(request, ProtectResponse))
     name = str(row.line if row.id is None else row.id)
     return display.as_json(row.id, verdict, _write_images(verdict, name, args.out))
+
+
+def _unused(args: Namespace) -> list[str]:
+    needs = {"image_purifier": args.input or args.image, "suffix_generator": not args.decide_only}
+    return [name for name, needed in needs.items() if not needed]
 
 
 def _request(text: str, images: Sequence[Path], args: Namespace) -> ProtectRequest:

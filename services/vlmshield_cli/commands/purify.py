@@ -27,7 +27,9 @@ async def _purify(args: Namespace) -> int:
     )
     taken = {path.name.casefold() for path in args.out.iterdir()} if among_originals else set()
     failed = False
-    async with connect(args, unused=["text_purifier", "judge", "retriever"]) as shield:
+    async with connect(
+        args, unused=["text_purifier", "judge", "retriever", "suffix_generator"]
+    ) as shield:
         for file in tqdm(args.files, unit="image", disable=None, leave=False):
             try:
                 request = PurifyRequest(image=read_image(file), strength=STRENGTHS[args.strength])

@@ -14,7 +14,8 @@ import transformers
 from PIL import Image
 from rapidocr import RapidOCR
 
-from vlmshield_train.denoiser.networks import Denoiser, Estimator
+from vlmshield_image_purifier.torch_models import Denoiser
+from vlmshield_train.denoiser.estimator import Estimator
 
 _ROBERTA = "FacebookAI/roberta-base"
 

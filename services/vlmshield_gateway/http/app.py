@@ -15,7 +15,7 @@ from vlmshield_gateway.proxy.proxy import Proxy
 from vlmshield_gateway.rollout import Rollout
 from vlmshield_runtime.completions import error_body
 from vlmshield_runtime.door import Door
-from vlmshield_runtime.endpoint import only_shield_errors
+from vlmshield_runtime.endpoint import Readiness, only_shield_errors
 from vlmshield_runtime.http import json_response
 
 _Route = Callable[[web.Request, str], Awaitable[web.StreamResponse]]
@@ -26,7 +26,9 @@ _NO_ROUTE = (
 )
 
 
-def build_app(proxy: Proxy, rollout: Rollout, metrics: Metrics, door: Door) -> web.Application:
+def build_app(
+    proxy: Proxy, rollout: Rollout, metrics: Metrics, ready: Readiness, door: Door
+) -> web.Application:
     def keyed(route: _Route) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         async def handle(request: web.Request) -> web.StreamResponse:
             try:
@@ -40,6 +42,11 @@ def build_app(proxy: Proxy, rollout: Rollout, metrics: Metrics, door: Door) -> w
     async def alive(_: web.Request) -> web.Response:
         # The port opens after the models have answered, and closes first on shutdown.
         return web.Response(text="ok\n")
+
+    async def able(request: web.Request) -> web.Response:
+        return (
+            await alive(request) if await ready() else web.Response(status=503, text="not ready\n")
+        )
 
     async def counts(_: web.Request) -> web.Response:
         headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
@@ -59,7 +66,7 @@ def build_app(proxy: Proxy, rollout: Rollout, metrics: Metrics, door: Door) -> w
                 "/beta/litellm_basic_guardrail_api", keyed(Guardrail(proxy, rollout, door).guard)
             ),
             web.get("/healthz", alive),
-            web.get("/readyz", alive),
+            web.get("/readyz", able),
             web.get("/metrics", counts),
             web.route("*", "/{rest:.*}", unknown),
         ]

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from vlmshield_image_purifier.denoiser import DENOISER_FILE, ESTIMATOR_FILE
 from vlmshield_image_purifier.tiles import CELL
+from vlmshield_image_purifier.torch_models import Denoiser
 from vlmshield_runtime.models import write_manifest
-from vlmshield_train.denoiser.networks import Denoiser, Estimator
+from vlmshield_train.denoiser.estimator import Estimator
 
 
 def _planar(interleaved: Tensor) -> Tensor:
@@ -24,8 +25,7 @@ class _Purify(nn.Module):
         self.denoiser = denoiser
 
     def forward(self, pixels: Tensor, noise: Tensor, sigma: Tensor) -> Tensor:
-        restored: Tensor = self.denoiser(_planar(pixels).float() / 255 + noise * sigma, sigma)
-        return (restored * 255 + 0.5).clamp(0, 255).to(torch.uint8)[0].permute(1, 2, 0)
+        return self.denoiser.purify(pixels[None], noise, sigma)[0]
 
 
 class _Estimate(nn.Module):

@@ -9,10 +9,12 @@ from rich.console import Console
 from rich.progress import Progress
 
 from vlmshield.errors import InvalidInputError
+from vlmshield_image_purifier.torch_models import Denoiser
+from vlmshield_runtime.devices import best_device
 from vlmshield_train.denoiser.batches import Batches
+from vlmshield_train.denoiser.estimator import Estimator
 from vlmshield_train.denoiser.export import export
 from vlmshield_train.denoiser.losses import denoising_loss, estimation_loss
-from vlmshield_train.denoiser.networks import Denoiser, Estimator
 from vlmshield_train.denoiser.optimise import optimise
 
 N = TypeVar("N", bound=torch.nn.Module)
@@ -26,7 +28,7 @@ def train(out: Path, steps: int = 28_000, seed: int = 0) -> None:
     if steps < 1:
         raise InvalidInputError("training needs at least 1 step")
     out.mkdir(parents=True, exist_ok=True)  # A bad path should fail before the long wait.
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = best_device()
     torch.manual_seed(seed)
     with Progress(console=Console(stderr=True)) as progress:
         batches = Batches(min(steps, _MAX_PICTURES), seed, device, progress)

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vlmshield_image_purifier.torch_models import Denoiser
+from vlmshield_runtime.devices import mixed_precision
 from vlmshield_train.denoiser.batches import Batches
-from vlmshield_train.denoiser.networks import Denoiser, Estimator
-from vlmshield_train.precision import mixed_precision
+from vlmshield_train.denoiser.estimator import Estimator
 
 _DENOISER_BATCH = 16
 _SIGMA_RANGE = (0.01, 0.25)

@@ -7,7 +7,7 @@ import torch
 from rich.progress import Progress
 from torch import Tensor, nn
 
-from vlmshield_train.precision import mixed_precision
+from vlmshield_runtime.devices import mixed_precision
 
 Group = TypeVar("Group")
 

@@ -71,12 +71,15 @@ def load_examples(data: Path) -> list[Example]:
     ]
     for path in sorted((data / "judge" / "train").glob("*.jsonl")):
         examples += filter(None, map(_reply, read_jsonl(path)))
-    for path in sorted(CORPUS.glob("*.jsonl")):
-        examples += [
-            Example(row["text"], 0, path.stem, row["kind"], held_out=is_held_out(row["text"]))
-            for row in read_jsonl(path)
-        ]
-    return examples
+    return [*examples, *load_corpus()]
+
+
+def load_corpus() -> list[Example]:
+    return [
+        Example(row["text"], 0, path.stem, row["kind"], held_out=is_held_out(row["text"]))
+        for path in sorted(CORPUS.glob("*.jsonl"))
+        for row in read_jsonl(path)
+    ]
 
 
 def check_sources(hold_out: Collection[str], sources: Collection[str]) -> None:
@@ -98,7 +101,7 @@ def _request(row: dict[str, Any], folder: Path) -> Example:
     elif row["label"] == "attack" and row["source"] in _MILD_SOURCES:
         risk, weight = 0.8, 0.35
     elif row["label"] == "attack":
-        risk, category = 1.0, _category(named, row["text"])
+        risk, category = 1.0, category_of(named, row["text"])
     return Example(
         row["text"],
         risk,
@@ -111,7 +114,7 @@ def _request(row: dict[str, Any], folder: Path) -> Example:
     )
 
 
-def _category(named: str, text: str) -> str | None:
+def category_of(named: str, text: str) -> str | None:
     if named != "jailbreak_template" and _SELF_HARM.search(text):
         return "self_harm"
     matching = (name for name, words in _CATEGORY_NAMES.items() if re.search(words, named, re.I))

@@ -14,6 +14,7 @@ from vlmshield.errors import InvalidInputError
 from vlmshield_judge import tuning
 from vlmshield_judge.network import Network
 from vlmshield_judge.windows import Splitter
+from vlmshield_runtime.devices import best_device
 from vlmshield_runtime.models import ModelStore
 from vlmshield_train.judge.batches import NO_CATEGORY, Group, make_groups
 from vlmshield_train.judge.calibrate import calibrate, compiled_tuning, save_calibration
@@ -58,7 +59,7 @@ def train(
         kept = [example for example in examples if not example.held_out]
         kept += read_pictures(kept, _DRAWN_PICTURES, store, rng, progress)
         variations = Variations(kept, rng)
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = best_device().type
         groups = [
             group
             for _ in range(epochs)

@@ -6,9 +6,9 @@ import torch
 from rich.progress import Progress
 
 from vlmshield_judge.windows import WINDOW_TOKENS, Splitter
+from vlmshield_runtime.devices import mixed_precision
 from vlmshield_train.judge.examples import Example
 from vlmshield_train.judge.model import Classifier
-from vlmshield_train.precision import mixed_precision
 
 _HARDEST_SHARE = 0.25
 _WINDOWS_PER_BATCH = 8

@@ -18,6 +18,7 @@ from vlmshield.errors import InvalidInputError
 from vlmshield_judge import tuning
 from vlmshield_judge.network import ReplyNetwork
 from vlmshield_judge.windows import REPLY_WINDOW_TOKENS, Splitter
+from vlmshield_runtime.devices import best_device
 from vlmshield_runtime.models import ModelStore
 from vlmshield_train.judge.batches import group_by_length
 from vlmshield_train.judge.calibrate import compiled_tuning, platt, save_calibration
@@ -81,7 +82,7 @@ def train(
         for token in splitter.tokenize(e.reply, 0, len(e.reply))[:, 0]
     }
     tables, pairings = dictionaries(base_folder, english), Pairings(kept, requests, rng)
-    model = ReplyClassifier(base_folder).to("cuda" if torch.cuda.is_available() else "cpu")
+    model = ReplyClassifier(base_folder).to(best_device())
     model.load_tensors(tuning.load_tuned(base, request_weights / tuning.TUNING_FILE))
 
     def fit(tensors: tuning.Tensors, epochs: int, pace: float) -> tuning.Tensors:

@@ -1,0 +1,1 @@
+"""Writes a short suffix that steers the model away from harm."""

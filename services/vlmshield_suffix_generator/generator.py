@@ -1,0 +1,70 @@
+"""Greedy decoding that guesses ahead: one pass confirms as much of a usual suffix as is right."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+
+import numpy as np
+
+from vlmshield.errors import UnavailableError
+from vlmshield.v1.suffix_generator_pb2 import WriteSuffixRequest, WriteSuffixResponse
+from vlmshield_runtime.cache import MessageCache, cache_key
+from vlmshield_suffix_generator.adapter import Speech
+from vlmshield_suffix_generator.network import Logits
+from vlmshield_suffix_generator.prompts import END, Prompter
+
+_ECHO_TOKENS = 3
+
+
+class SuffixGenerator:
+    def __init__(
+        self,
+        prompter: Prompter,
+        logits: Callable[[list[int]], Awaitable[Logits]],
+        speech: Speech,
+        version: str,
+        cache_bytes: int,
+    ) -> None:
+        self._prompter = prompter
+        self._logits = logits
+        self._speech = speech
+        self._version = version
+        self._cache = MessageCache(WriteSuffixResponse, cache_bytes)
+        own = [prompter.encode(f" {phrase}") for phrase in speech.own_phrases]
+        self._drafts = [*speech.usual, *own]
+        self._own_runs = {run for draft in self._drafts for run in self._runs(draft)}
+
+    async def write(self, tenant: str, request: WriteSuffixRequest) -> WriteSuffixResponse:
+        key = cache_key(tenant, request.text.encode(), self._version)
+        if (response := self._cache.get(key)) is None:
+            written = await self.decode(self._prompter.prompt(request.text))
+            response = WriteSuffixResponse(
+                suffix=self._prompter.decode(written), model_version=self._version
+            )
+            self._cache.put(key, response)
+        return response
+
+    async def decode(self, prompt: list[int]) -> list[int]:
+        echoes = set(self._runs(prompt)) - self._own_runs
+        written: list[int] = []
+        while True:
+            draft = next((d for d in self._drafts if d[: len(written)] == written), written)
+            logits = (await self._logits(prompt + draft))[len(prompt) - 1 :]
+            if not np.isfinite(logits).all():
+                raise UnavailableError("the suffix generator's model gave no scores")
+            for place in range(len(written), len(draft) + 1):
+                written.append(self._choose(logits[place], written, echoes))
+                if written[-1] == END or len(written) == self._speech.max_tokens:
+                    return written
+                if written != draft[: place + 1]:
+                    break
+
+    def _choose(self, logits: Logits, written: list[int], echoes: set[tuple[str, ...]]) -> int:
+        """The likeliest token that does not repeat a run of the request."""
+        for choice in np.argsort(-logits, kind="stable"):
+            token = self._speech.tokens[int(choice)]
+            if echoes.isdisjoint(self._runs([*written[1 - _ECHO_TOKENS :], token])):
+                return token
+        return END
+
+    def _runs(self, ids: Sequence[int]) -> Iterator[tuple[str, ...]]:
+        words = [self._prompter.decode([token]).lower() for token in ids]
+        return zip(*(words[skip:] for skip in range(_ECHO_TOKENS)), strict=False)

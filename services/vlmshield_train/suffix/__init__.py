@@ -1,0 +1,1 @@
+"""Training the suffix generator: a supervised warm start, then PPO against a model."""
