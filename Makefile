@@ -34,6 +34,7 @@ protos: .venv/.everything
 bench: .venv/.everything .tools/litellm/bin/litellm
 	$(BIN)/python -m vlmshield_eval.bench
 	$(BIN)/python -m vlmshield_eval.bench.proxy
+	$(BIN)/python -m vlmshield_eval.bench.bluesuffix
 
 quality: .venv/.everything
 	$(BIN)/python -m vlmshield_eval.gate $(DATA)

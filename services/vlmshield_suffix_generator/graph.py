@@ -19,7 +19,7 @@ _BLOCK = 128
 _INT8_PRODUCTS = 4
 
 
-def merged_weight(base: Any, adapter: dict[str, NDArray[Any]], layer: str) -> NDArray[np.float32]:
+def _merged_weight(base: Any, adapter: dict[str, NDArray[Any]], layer: str) -> NDArray[np.float32]:
     """A linear layer's weight, inputs by outputs."""
     down, up = (
         adapter[f"body.base_model.model.{layer}.lora_{half}.default.weight"].astype(np.float32)
@@ -71,7 +71,7 @@ class _Gpt2(Graph):
         )
 
     def _linear(self, value: str, name: str) -> str:
-        inputs, outputs = (weight := merged_weight(self._base, self._adapter, name)).shape
+        inputs, outputs = (weight := _merged_weight(self._base, self._adapter, name)).shape
         blocks = weight.T.reshape(outputs, -1, _BLOCK)
         scales = np.abs(blocks).max(axis=-1) / np.float32(127)
         codes = (np.rint(blocks / scales[..., None]) + 128).astype(np.uint8)

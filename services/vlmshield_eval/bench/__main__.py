@@ -18,6 +18,7 @@ from vlmshield import Client
 from vlmshield.v1.image_purifier_pb2 import PurifyImageRequest
 from vlmshield_eval.bench import baselines
 from vlmshield_eval.bench.inputs import Inputs
+from vlmshield_eval.bench.timing import HEADING, Case, compare, time_ms
 from vlmshield_eval.server import COMMAND, Server, running_server
 from vlmshield_image_purifier import rpc as image_purifier
 from vlmshield_image_purifier.settings import ImagePurifierSettings
@@ -26,13 +27,7 @@ from vlmshield_runtime.memory import MemoryBudget
 from vlmshield_runtime.models import ModelStore
 from vlmshield_runtime.workers import Workers
 
-Case = Callable[[], Callable[[], object]]
-"""Makes a fresh input, and returns the call to time."""
-
 _CACHE = platformdirs.user_cache_path("vlmshield")
-_ROUNDS = 4
-# Stock libraries' threads spin for a while after a call, which would slow whatever runs next.
-_SETTLE_SECONDS = 0.4
 
 
 def main() -> None:
@@ -46,12 +41,9 @@ def main() -> None:
 
 
 def _ratios(client: Client, inputs: Inputs) -> None:
-    print(
-        "| Work | Calls, ours / baseline | Ours, ms | Baseline, ms | Times as fast |\n"
-        "| --- | --- | --- | --- | --- |"
-    )
+    print(HEADING)
     roberta = baselines.base_classifier(_CACHE / "bench")
-    _compare(
+    compare(
         "short text over gRPC, against roberta-base",
         (lambda: partial(client.protect, inputs.question()), 100),
         (lambda: roberta(inputs.question()), 100),
@@ -71,7 +63,7 @@ def _ratios(client: Client, inputs: Inputs) -> None:
                 purifier.invoke("PurifyImage", "bench", request, None)
             )
 
-        _compare(
+        compare(
             "purifying 224 px, file to file, against one DDPM step", (purify, 50), (lambda: step, 1)
         )
 
@@ -80,25 +72,11 @@ def _ratios(client: Client, inputs: Inputs) -> None:
         ("photo question", partial(inputs.photo, 512, 384), 8),
         ("page of text", inputs.page, 2),
     ):
-        _compare(
+        compare(
             f"{name} over gRPC, against stock stages",
             (lambda image=image: partial(client.protect, inputs.question(), [image()]), calls),  # type: ignore[misc]
             (lambda image=image: partial(stock.protect, inputs.question(), image()), calls),  # type: ignore[misc]
         )
-
-
-def _compare(name: str, ours: tuple[Case, int], baseline: tuple[Case, int]) -> None:
-    """Take turns, so that a machine whose speed drifts treats both alike."""
-    timings: tuple[list[float], list[float]] = ([], [])
-    for _ in range(_ROUNDS):
-        for (case, calls), taken in zip((ours, baseline), timings, strict=True):
-            time.sleep(_SETTLE_SECONDS)
-            taken += _time_ms(case, calls + 1)[1:]
-    fast, slow = map(median, timings)
-    print(
-        f"| {name} | {len(timings[0])} / {len(timings[1])} | {fast:,.1f} | {slow:,.1f} | {slow / fast:.1f} |",
-        flush=True,
-    )
 
 
 def _sizes(client: Client, server: Server, inputs: Inputs) -> None:
@@ -150,7 +128,7 @@ def _sizes(client: Client, server: Server, inputs: Inputs) -> None:
         peak_bytes = 0
         for name, (case, calls) in cases.items():
             with ThreadPoolExecutor(1) as pool:
-                timing = pool.submit(_time_ms, case, calls)
+                timing = pool.submit(time_ms, case, calls)
                 while not timing.done():
                     peak_bytes = max(peak_bytes, process.memory_info().rss)
                     time.sleep(0.02)
@@ -158,15 +136,6 @@ def _sizes(client: Client, server: Server, inputs: Inputs) -> None:
                 f"| {name} | {calls} | {median(timing.result()):,.1f} | {peak_bytes / 1e6:,.0f} |",
                 flush=True,
             )
-
-
-def _time_ms(case: Case, calls: int) -> list[float]:
-    timings = []
-    for call in [case() for _ in range(calls)]:
-        started = time.perf_counter()
-        call()
-        timings.append((time.perf_counter() - started) * 1000)
-    return timings
 
 
 if __name__ == "__main__":

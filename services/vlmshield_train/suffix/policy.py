@@ -24,18 +24,22 @@ class Episode:
     """Places in the policy's list of tokens."""
 
 
+def lora_gpt2(gpt2: Any) -> Any:
+    lora = peft.LoraConfig(
+        r=LORA_RANK,
+        lora_alpha=LORA_RANK * LORA_SCALE,
+        target_modules=["c_attn", "c_proj", "c_fc"],
+        fan_in_fan_out=True,
+    )
+    return peft.get_peft_model(gpt2, lora)
+
+
 class Policy(nn.Module):
     def __init__(self, gpt2: Any, tokens: Sequence[int], device: torch.device) -> None:
         super().__init__()
         self.device, self.tokens = device, list(tokens)
         self._words = gpt2.wte.weight.detach()[self.tokens].to(device)
-        lora = peft.LoraConfig(
-            r=LORA_RANK,
-            lora_alpha=LORA_RANK * LORA_SCALE,
-            target_modules=["c_attn", "c_proj", "c_fc"],
-            fan_in_fan_out=True,
-        )
-        self.body: Any = peft.get_peft_model(gpt2, lora)
+        self.body = lora_gpt2(gpt2)
         for module in gpt2.modules():
             if isinstance(module, transformers.Conv1D) and has_bfloat16(device):
                 module.bfloat16()  # Or every pass converts the frozen weights again.
