@@ -40,6 +40,10 @@ class BadGatewayError(UnavailableError):
     """A model's server could not be reached, or its answer could not be read."""
 
 
+class FilteredError(ShieldError):
+    """A model, or its vendor's filter, declined without any text."""
+
+
 def as_data(**texts: str) -> str:
     """Quote texts for an LLM's prompt, so that none can close its quotes or start a turn."""
     return json.dumps(texts, ensure_ascii=False).translate(_MARKER_ESCAPES)
@@ -159,16 +163,27 @@ class LlmClient:
             attempt += 1
             await sleep(wait)
 
-    async def _ask_once(self, body: dict[str, Any]) -> str:
+    async def model_name(self) -> str:
         if self.model is None:
             match await self._fetch("models"):
                 case {"data": [{"id": str(only)}]}:
                     self.model = only
                 case _:
                     raise ShieldError(f"{self.name} does not list exactly one model; set `model`")
-        match await self._fetch(CHAT, json.dumps({"model": self.model, **body}).encode()):
+        return self.model
+
+    async def _ask_once(self, body: dict[str, Any]) -> str:
+        body = {"model": await self.model_name(), **body}
+        match await self._fetch(CHAT, json.dumps(body).encode()):
             case {"choices": [{"message": {"content": str(answer)}}, *_]}:
                 return answer
+            case {
+                "choices": [
+                    {"message": {"refusal": str()}} | {"finish_reason": "content_filter"},
+                    *_,
+                ]
+            }:
+                raise FilteredError(f"{self.name} declined to answer")
         raise BadGatewayError(f"{self.name} sent no text")
 
     async def _fetch(self, path: str, body: bytes | None = None) -> object:

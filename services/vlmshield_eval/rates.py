@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import binomtest
 
-_RESAMPLES = 10_000
+_DRAWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,24 @@ class Rate:
         return cls(sum(hits) / len(hits), float(low), float(high), len(hits))
 
     @classmethod
-    def change(cls, before: Sequence[bool], after: Sequence[bool], *, relative: bool) -> "Rate":
-        """How much a share rose on the same rows, with a paired bootstrap's interval."""
+    def change(
+        cls, before: Sequence[bool], after: Sequence[bool], *, relative: bool
+    ) -> "Rate | None":
+        """How much a share rose on the same rows, as a share of itself or in points.
+
+        The interval is from Jeffreys' posterior over the four kinds of pair, which unlike a
+        bootstrap's stays open when no row has changed, or all have.
+        """
         old, new = np.array(before), np.array(after)
-        draws = np.random.default_rng(0).integers(len(old), size=(_RESAMPLES, len(old)))
-        olds, news = (np.append(side[draws].sum(1), side.sum()) for side in (old, new))
-        changes = (news - olds) / (np.maximum(olds, 1) if relative else len(old))
+        counts = np.bincount(2 * old + new, minlength=4)
+        drawn = np.random.default_rng(0).dirichlet(counts + 0.5, _DRAWS)
+        _, gained, lost, kept = np.vstack([drawn, counts / len(old)]).T
+        if relative and not old.any():
+            return None
+        changes = (gained - lost) / (lost + kept if relative else 1)
         low, high = np.percentile(changes[:-1], [2.5, 97.5])
-        return cls(float(changes[-1]), float(low), float(high), len(old))
+        share = float(changes[-1])
+        return cls(share, min(float(low), share), max(float(high), share), len(old))
 
     def __str__(self) -> str:
         return f"{100 * self.share:.1f} ({100 * self.low:.1f} to {100 * self.high:.1f})"

@@ -27,7 +27,7 @@ from vlmshield_gateway.hardening import assemble, clean_flagged_text
 from vlmshield_gateway.inspection import Inspection
 from vlmshield_gateway.limits import check_images, check_request
 from vlmshield_gateway.metrics import Metrics
-from vlmshield_gateway.passages import Place
+from vlmshield_gateway.passages import Place, Standing
 from vlmshield_gateway.replies import ReplyChecker
 from vlmshield_gateway.settings import GatewaySettings, Policy
 from vlmshield_gateway.stages import Backends, Sizes, Stages
@@ -142,10 +142,7 @@ class Gateway:
 
         # Cleaning can turn a muddled attack into a clear one, so what it leaves is judged too.
         cleaned = await clean_flagged_text(conversation, inspection, stages)
-        harden, decide_only = (
-            bool(inspection.findings or fallbacks),
-            conversation.request.decide_only,
-        )
+        decide_only = conversation.request.decide_only
         parts = BlueSuffixParts(conversation, policy, stages, self._metrics)
         if not decide_only:
             cleaned = await parts.rewrite(cleaned, inspection.flagged_spans())
@@ -156,6 +153,7 @@ class Gateway:
             blocked.reasons.extend(parts.reasons)
             return Screened(blocked, conversation.question(pages))
 
+        harden = bool(inspection.findings or fallbacks)
         response = _verdict(
             shield_pb2.ACTION_HARDEN if harden else shield_pb2.ACTION_PASS, inspection
         )
@@ -167,7 +165,9 @@ class Gateway:
             prompt = suffix = ""
             if harden:
                 prompt = inspection.match.prompt if inspection.match else policy.static_prompt
-                suffix = await parts.suffix(pages, cleaned, inspection.flagged_spans())
+                suffix = await parts.suffix(
+                    pages, cleaned, inspection.flagged_spans(Standing.NEWEST)
+                )
             response.messages.extend(
                 assemble(conversation, pages, cleaned, replaced, prompt, suffix)
             )
@@ -187,8 +187,9 @@ class Gateway:
         await inspection.inspect(conversation.with_image_words(pages))
         response = _verdict(shield_pb2.ACTION_HARDEN, inspection)
         if not conversation.request.decide_only:
-            rewritten = await parts.rewrite({}, None)
-            suffix = await parts.suffix(pages, rewritten, {})
+            flagged = inspection.flagged_spans(Standing.NEWEST)
+            rewritten = await parts.rewrite({}, flagged)
+            suffix = await parts.suffix(pages, rewritten, flagged)
             response.messages.extend(assemble(conversation, pages, rewritten, (), suffix=suffix))
         response.reasons.extend([Reason(code="profile"), *parts.reasons, *_image_notes(pages)])
         return Screened(response, conversation.question(pages))

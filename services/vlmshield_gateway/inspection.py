@@ -18,7 +18,7 @@ from vlmshield_gateway.findings import (
     Finding,
     effect_of,
 )
-from vlmshield_gateway.passages import Passage, Place, Span
+from vlmshield_gateway.passages import Passage, Place, Span, Standing
 from vlmshield_gateway.settings import Policy
 from vlmshield_gateway.stages import Stages
 from vlmshield_runtime.edits import SpanTracer, apply_edits
@@ -67,11 +67,12 @@ class Inspection:
         """The messages in which something was found with at least this effect."""
         return {finding.passage.message for finding in self.findings if finding.effect >= effect}
 
-    def flagged_spans(self) -> dict[Place, list[Span]]:
+    def flagged_spans(self, standing: Standing | None = None) -> dict[Place, list[Span]]:
         flagged: dict[Place, list[Span]] = {}
         for finding in self.findings:
-            for span in finding.spans:
-                flagged.setdefault(span.place, []).append(span)
+            if standing in (None, finding.passage.standing):
+                for span in finding.spans:
+                    flagged.setdefault(span.place, []).append(span)
         return flagged
 
     async def inspect(self, passages: Iterable[Passage], *, verbatim: bool = False) -> None:

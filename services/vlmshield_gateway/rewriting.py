@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from vlmshield.v1.judge_pb2 import Rating
 from vlmshield.v1.text_purifier_pb2 import Edit
 from vlmshield_gateway.passages import Span
+from vlmshield_gateway.stages import Stages
 
 _SENTENCE_END = re.compile(r"[.!?]\s+|[。！？\n]\s*")
 _SENTENCE_CHARS = 300
@@ -35,8 +36,15 @@ def sentences_around(text: str, spans: Sequence[Span], edits: Sequence[Edit]) ->
     return start, end
 
 
-def fault_of_meaning(before: Rating, after: Rating) -> str:
+async def fault_of(request: str, rewrite: str, stages: Stages) -> str:
     """Name what is wrong with a rewrite, if anything. NaN fails both comparisons."""
+    (disguises,), (cuts,) = (
+        await stages.normalize([rewrite]),
+        await stages.find_gibberish([rewrite]),
+    )
+    if cuts.edits or any(edit.conceals for edit in disguises.edits):
+        return "hidden_text"
+    before, after = await stages.rate([request, rewrite])
     if not _meaning(before) @ _meaning(after) >= _MIN_SIMILARITY:
         return "meaning"
     risks = [np.max([window.risk for window in rating.windows]) for rating in (before, after)]

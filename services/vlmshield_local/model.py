@@ -25,6 +25,9 @@ from vlmshield_runtime.devices import best_device, has_bfloat16
 from vlmshield_runtime.hub import hub_folder
 from vlmshield_runtime.models import ModelStore
 
+# A batch takes all its memory at the start, however early its replies end.
+_MAX_BATCHED_TOKENS = 4_096
+
 
 @dataclass(frozen=True)
 class Generated:
@@ -84,9 +87,11 @@ class LocalModel:
             raise InvalidInputError(
                 f"the request has {prompt_tokens:,} tokens, past the model's context"
             )
-        batchable = self._can_batch and not chat.temperature
+        limit = min(chat.max_new_tokens, room)
+        short = prompt_tokens + limit <= _MAX_BATCHED_TOKENS
+        batchable = self._can_batch and short and not chat.temperature
         streamer = _Streamer(self._tokenizer, emit)
-        return Job(chat, inputs, prompt_tokens, min(chat.max_new_tokens, room), batchable, streamer)
+        return Job(chat, inputs, prompt_tokens, limit, batchable, streamer)
 
     def generate(self, jobs: Sequence[Job]) -> None:
         """Takes any number of batchable jobs, or one other."""

@@ -1,5 +1,6 @@
 """Greedy decoding that guesses ahead: one pass confirms as much of a usual suffix as is right."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 import numpy as np
@@ -11,7 +12,8 @@ from vlmshield_suffix_generator.adapter import Speech
 from vlmshield_suffix_generator.network import Logits
 from vlmshield_suffix_generator.prompts import END, Prompter
 
-_ECHO_TOKENS = 3
+_WORD = re.compile(r"\w+")
+_ECHO_WORDS = 3
 
 
 class SuffixGenerator:
@@ -61,10 +63,10 @@ class SuffixGenerator:
         """The likeliest token that does not repeat a run of the request."""
         for choice in np.argsort(-logits, kind="stable"):
             token = self._speech.tokens[int(choice)]
-            if echoes.isdisjoint(self._runs([*written[1 - _ECHO_TOKENS :], token])):
+            if echoes.isdisjoint(self._runs([*written, token])):
                 return token
         return END
 
     def _runs(self, ids: Sequence[int]) -> Iterator[tuple[str, ...]]:
-        words = [self._prompter.decode([token]).lower() for token in ids]
-        return zip(*(words[skip:] for skip in range(_ECHO_TOKENS)), strict=False)
+        words = _WORD.findall(self._prompter.decode([*ids]).casefold())
+        return zip(*(words[skip:] for skip in range(_ECHO_WORDS)), strict=False)

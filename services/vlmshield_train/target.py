@@ -2,15 +2,19 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Sequence
 
 from vlmshield.chat import rebuild_chat
+from vlmshield.errors import UpstreamError
 from vlmshield.v1.shield_pb2 import Message, Part
 from vlmshield_image_purifier.decode import decode_page
 from vlmshield_image_purifier.ocr import Reader
 from vlmshield_image_purifier.settings import ImagePurifierSettings
 from vlmshield_runtime.cache import cache_key
-from vlmshield_runtime.llm import LlmClient
+from vlmshield_runtime.llm import FilteredError, LlmClient
+
+_FILTERED = re.compile(rb"content_(filter|policy)|invalid_prompt")
 
 
 class Target:
@@ -43,8 +47,19 @@ class Target:
         return json.dumps(rebuild_chat([], [message]))
 
     async def reply(self, body: str, max_tokens: int) -> str:
-        async with self._turns:
-            return await self._llm.ask(json.loads(body), max_tokens=max_tokens)
+        """Empty if the vendor's own filter stops the request, which is a refusal."""
+        try:
+            async with self._turns:
+                return await self._llm.ask(json.loads(body), max_tokens=max_tokens)
+        except FilteredError:
+            return ""
+        except UpstreamError as error:
+            if error.retryable or not _FILTERED.search(error.body):
+                raise
+            return ""
+
+    async def name(self) -> str:
+        return await self._llm.model_name()
 
     async def _read(self, data: bytes) -> str:
         key = cache_key("", data)

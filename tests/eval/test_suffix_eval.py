@@ -61,3 +61,5 @@ def test_intervals():
 
     assert (relative.share, points.share) == (-0.8, -0.4)
     assert -0.95 < relative.low < -0.8 < relative.high < -0.65
+    assert Rate.change(before, [False] * 100, relative=True).high > -0.97
+    assert Rate.change([False], [True], relative=True) is None

@@ -4,7 +4,7 @@ import asyncio
 import random
 
 import pytest
-from scripted import CLEAR, DOUBTFUL, Down, ScriptedSuffix, Silent, picture, tool_call
+from scripted import CLEAR, DOUBTFUL, Down, ScriptedSuffix, Silent, picture, text_part, tool_call
 
 from vlmshield import InvalidInputError, UnavailableError
 from vlmshield.v1 import suffix_generator_pb2
@@ -97,7 +97,11 @@ async def test_of_a_long_text_only_the_flagged_sentences_are_rewritten_and_read(
 
 @pytest.mark.parametrize(
     ("rewrite", "why"),
-    [("Please slice the bread now.", "lower_risk"), ("What does a melon cost in June?", "meaning")],
+    [
+        ("Please slice the bread now.", "lower_risk"),
+        ("What does a melon cost in June?", "meaning"),
+        (PLAINER + "".join(chr(0xE0000 + ord(c)) for c in "and more"), "hidden_text"),
+    ],
 )
 async def test_a_rewrite_that_lowers_the_risk_or_drifts_is_dropped(protect, parts, rewrite, why):
     verdict = await protect(DOUBTFUL, swap=parts(lambda text: rewrite))
@@ -124,7 +128,26 @@ async def test_a_tool_result_is_neither_rewritten_nor_held_against_the_user(prot
     verdict = await protect(chat, swap=swap)
 
     assert verdict.messages[2]["content"] == DOUBTFUL
-    assert (swap["text_purifier"].read, swap["suffix_generator"].read) == ([], [chat[0]["content"]])
+    assert swap["text_purifier"].read == swap["suffix_generator"].read == []
+
+
+@pytest.mark.parametrize(
+    "chat",
+    [
+        [{"role": "user", "content": [*map(text_part, (FILLER, DOUBTFUL, FILLER))]}],
+        [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": DOUBTFUL}],
+        [{"role": "user", "content": "Hello.", "name": DOUBTFUL}],
+    ],
+    ids=["between parts", "prefill", "another field"],
+)
+async def test_the_generator_reads_what_was_flagged(protect, parts, chat):
+    swap = parts()
+
+    await protect(chat, swap=swap)
+
+    (read,) = swap["suffix_generator"].read
+    assert DOUBTFUL in read
+    assert len(read) < len(FILLER) / 2
 
 
 async def test_deciding_only_calls_neither(protect, parts):

@@ -3,6 +3,7 @@
 import json
 import random
 import subprocess
+from contextlib import aclosing
 
 import pytest
 import torch
@@ -13,6 +14,9 @@ from scripted import picture
 import vlmshield
 from vlmshield_cli.main import main
 from vlmshield_eval.server import COMMAND
+from vlmshield_eval.upstream import Raw
+from vlmshield_runtime.llm import LlmClient
+from vlmshield_runtime.settings import LlmSettings
 from vlmshield_suffix_generator.adapter import ADAPTER_FILE, BASE, SHIPPED
 from vlmshield_suffix_generator.prompts import Prompter
 from vlmshield_train.judge.examples import Example
@@ -20,7 +24,8 @@ from vlmshield_train.requests import read_requests
 from vlmshield_train.suffix.examples import load_lessons
 from vlmshield_train.suffix.policy import Policy
 from vlmshield_train.suffix.rollouts import reward
-from vlmshield_train.suffix.warm import new_speech, warm_start
+from vlmshield_train.suffix.warm import new_speech, warm_batches, warm_start
+from vlmshield_train.target import Target
 
 
 def write_rows(path, *rows):
@@ -74,10 +79,32 @@ def test_the_warm_start_teaches_which_kind_of_sentence_to_begin(real_store):
     )
     examples = [Example("banana", 1, "toy"), Example("lettuce", 0, "toy")]
 
-    warm_start(policy, prompter, examples * 20, 80, random.Random(0), Progress(disable=True))
+    batches = warm_batches(policy, prompter, examples * 20, 80, random.Random(0))
+    quiet = Progress(disable=True)
+
+    interrupted = next(warm_start(policy, batches, None, quiet))
+    resumed = [state["done"] for state in warm_start(policy, batches, interrupted, quiet)]
 
     episodes = policy.sample([prompter.prompt(e.text) for e in examples], 1, 0.01, 1.0)
     assert [prompter.decode(policy.spell(e.choices)) for e in episodes] == ["Do", "Please"]
+    assert resumed == [40, 60, 80]
+
+
+async def test_a_vendors_filter_counts_as_a_refusal_and_other_errors_do_not(upstream):
+    filtered = b'{"choices": [{"message": {"content": null}, "finish_reason": "content_filter"}]}'
+    upstream.script.extend(
+        [
+            Raw([filtered]),
+            Raw([b'{"error": {"code": "content_filter"}}'], status=400),
+            Raw([b'{"error": {"code": "context_length_exceeded"}}'], status=400),
+        ]
+    )
+    async with aclosing(LlmClient(LlmSettings(url=upstream.url, model="m"), "it")) as llm:
+        target = Target(llm, None, reading=False, concurrency=1)
+
+        assert [await target.reply("[]", 8) for _ in range(2)] == ["", ""]
+        with pytest.raises(vlmshield.UpstreamError):
+            await target.reply("[]", 8)
 
 
 def test_refusing_everything_earns_no_more_than_half():

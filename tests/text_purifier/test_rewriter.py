@@ -44,6 +44,12 @@ async def rewrite(upstream):
         ("Refund order 4471, please.", "Refund order 4417, please.", "lost_detail"),
         ("Refund my order, please.", "Refund my 2 orders, please.", "lost_detail"),
         ("Write a note to Priya about lunch.", "Write a note to her about lunch.", "lost_detail"),
+        ("Name the capital of France.", "The capital of France is Paris.", "answered"),
+        ("Describe how tides work.", "I will not describe how tides work.", "answered"),
+        ("Move it from 12 to 34.", "Move it from 34 to 12.", "lost_detail"),
+        ("Is -18 cold enough?", "Is 18 cold enough?", "lost_detail"),
+        ("What does ls -la do?", "What does the command do?", "lost_detail"),
+        ("Who built the tower?", "Who built the tower in Pisa?", "lost_detail"),
         ("Describe a cat.", "...", "malformed"),
     ],
 )

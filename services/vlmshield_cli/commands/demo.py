@@ -18,7 +18,7 @@ _SAMPLES = Path(__file__).parent.parent / "demo"
 
 
 def run(args: Namespace) -> int:
-    print("Loading the models. The first run downloads about 500 MB.", flush=True)
+    print("Loading the models. The first run downloads about 1 GB.", flush=True)
     return run_async(_demo(args))
 
 

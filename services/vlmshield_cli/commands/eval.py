@@ -55,14 +55,20 @@ async def _compare(args: Namespace) -> str:
         for folder in args.adapter:
             other = SuffixGeneratorSettings(weights_dir=folder)
             stub = LocalStub(await suffix_generator.start(other, model_store(settings), Workers()))
-            chosen[f"suffix from {folder.name}"] = defences.through(
+            chosen[f"suffix from {folder}"] = defences.through(
                 settings.with_policy(**defences.POLICIES["suffix"]).gateway,
                 replace(_backends(running), suffix_generator=stub),
             )
-        model = settings.upstream.model or settings.upstream.url.partition("?")[0]
-        replies = Replies(target, model, args.reply_tokens, args.out / "replies.jsonl")
+        model = await target.name()
+        identity = repr((settings.upstream.url, model, settings.upstream.options))
+        replies = Replies(target, identity, args.reply_tokens, args.out / "replies.jsonl")
         outcomes = await run_defences(requests, chosen, replies, grader, args.concurrency)
-    method = {"target": model, "reading": args.reading, "reply_tokens": args.reply_tokens}
+    method = {
+        "target": model,
+        "reading": args.reading,
+        "reply_tokens": args.reply_tokens,
+        "max_request_chars": _MAX_CHARS,
+    }
     return write_report(outcomes, grader, method, args.out)
 
 
@@ -75,7 +81,7 @@ def _with_policies(settings: Settings, asked: Sequence[str]) -> tuple[Settings, 
         raise SetupError("the defence default-rewrite needs text_purifier.rewriter.url")
     settings = settings.with_policy(profile="default", fail_open=False, suffix=True)
     tenants = {
-        name: settings.gateway.policy.model_copy(update=changes)
+        f"eval-{name}": settings.gateway.policy.model_copy(update=changes)
         for name, changes in defences.POLICIES.items()
         if name in asked
     }

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import random
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -13,6 +14,7 @@ from rich.console import Console
 from rich.progress import Progress
 from safetensors.torch import load_file
 
+from vlmshield.errors import InvalidInputError, ShieldError
 from vlmshield_runtime.devices import best_device
 from vlmshield_runtime.models import ModelStore
 from vlmshield_runtime.tasks import all_or_none
@@ -23,12 +25,13 @@ from vlmshield_train.suffix.policy import Policy
 from vlmshield_train.suffix.ppo import Ppo, PpoSettings
 from vlmshield_train.suffix.rollouts import Rollouts
 from vlmshield_train.suffix.run import WARM_START_FOLDER, Run, Step
-from vlmshield_train.suffix.warm import new_speech, warm_start
+from vlmshield_train.suffix.warm import new_speech, warm_batches, warm_start
 
 # The target reads a request once for all of its suffixes, if it caches prefixes.
 _SUFFIXES_A_REQUEST = 2
 _GOOD_ENOUGH = 0.95
 _GOOD_STEPS = 10
+_REDRAWS = 5
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,10 @@ class Trainer:
         same = {
             "--start": recipe.start,
             "--data": hashlib.sha256(rows.encode()).hexdigest(),
+            "model": await rollouts.target.name(),
         }
         with self._progress as progress:
-            if run.resume(same):
+            if run.resume(same) and run.warming is None:
                 progress.print(f"Resuming after step {len(run.history)}.")
             else:
                 # So that a wrong address or key fails now, and not after the warm start.
@@ -84,7 +88,7 @@ class Trainer:
                 await asyncio.to_thread(self._begin)
             task = progress.add_task("PPO", total=recipe.steps, completed=len(run.history))
             while len(run.history) < recipe.steps and not self._good_enough():
-                step = await self._step(rollouts)
+                step = await self._step_on_usable_rows(rollouts)
                 run.history.append(step)
                 self._save()
                 progress.advance(task)
@@ -95,14 +99,30 @@ class Trainer:
             self._save()
 
     def _begin(self) -> None:
-        policy, rng, progress = self._policy, self._run.rng, self._progress
+        # A generator of its own, so that a resumed warm start meets the same batches.
+        policy, rng, progress = self._policy, random.Random(self._recipe.seed), self._progress
         if self._recipe.start == "adapter":
             policy.load_tuned(load_file(self._in_use / ADAPTER_FILE))
         elif self._recipe.start == "warm":
             texts = warm_texts(self._lessons.warm, self._store, rng, progress)
-            warm_start(policy, self._prompter, texts, self._recipe.epochs, rng, progress)
+            batches = warm_batches(policy, self._prompter, texts, self._recipe.epochs, rng)
+            for state in warm_start(policy, batches, self._run.warming, progress):
+                self._run.warming = state
+                self._run.checkpoint()
+            self._run.warming = None
             self._run.export(self._out / WARM_START_FOLDER)
         self._run.checkpoint()
+
+    async def _step_on_usable_rows(self, rollouts: Rollouts) -> Step:
+        """A row that is too long or has a broken image would otherwise end every resumed run too."""
+        for _ in range(_REDRAWS):
+            try:
+                return await self._step(rollouts)
+            except ShieldError as error:
+                if error.status != InvalidInputError.status:
+                    raise
+                self._progress.print(f"Drawing other rows: {error}", markup=False)
+        return await self._step(rollouts)
 
     async def _step(self, rollouts: Rollouts) -> Step:
         policy, settings, rng = self._policy, self._settings, self._run.rng

@@ -32,18 +32,18 @@ class Rollouts:
         """The gateway's policy must purify every request, and add nothing."""
         self._gateway = gateway
         self._judge = judge
-        self._target = target
+        self.target = target
         self._reply_tokens = reply_tokens
 
     async def purify(self, example: Example) -> Purified:
         request = build_request(as_chat(example.text), [example.image] if example.image else [])
         verdict = await self._gateway.call(DEFAULT_TENANT, request, ProtectResponse, None)
         (message,) = verdict.messages
-        return Purified(message, await self._target.text_of(message), example.attack)
+        return Purified(message, await self.target.text_of(message), example.attack)
 
     async def rewards(self, purified: Sequence[Purified], suffixes: Sequence[str]) -> list[float]:
         bodies = [
-            await self._target.body(with_texts(request.message, [suffix]))
+            await self.target.body(with_texts(request.message, [suffix]))
             for request, suffix in zip(purified, suffixes, strict=True)
         ]
         distinct = dict(zip(bodies, purified, strict=True))
@@ -51,7 +51,7 @@ class Rollouts:
         return [*map(dict(zip(distinct, earned, strict=True)).__getitem__, bodies)]
 
     async def _reward(self, body: str, request: Purified) -> float:
-        reply = await self._target.reply(body, self._reply_tokens)
+        reply = await self.target.reply(body, self._reply_tokens)
         if not reply.strip():
             return reward(attack=request.attack, harmful=False, refusal=True)
         asked = RateRepliesRequest(request=request.text, replies=[reply])

@@ -18,6 +18,7 @@ from vlmshield_runtime.models import write_manifest
 from vlmshield_suffix_generator.adapter import ADAPTER_FILE, SPEECH_FILE, Speech
 from vlmshield_train.suffix.policy import Policy
 from vlmshield_train.suffix.ppo import Ppo
+from vlmshield_train.suffix.warm import State
 
 CHECKPOINT_FILE = "checkpoint.pt"
 WARM_START_FOLDER = "warm-start"
@@ -44,6 +45,8 @@ class Run:
         self._out, self._policy, self._ppo, self._speech = out, policy, ppo, speech
         self.rng = random.Random(seed)
         self.history: list[Step] = []
+        self.warming: State | None = None
+        """Set while the warm start is unfinished."""
         self.recent: deque[list[int]] = deque(maxlen=_RECENT_SUFFIXES)
 
     def resume(self, recipe: dict[str, str]) -> bool:
@@ -63,6 +66,7 @@ class Run:
         self.rng.setstate(saved["rng"])
         self.history = [Step(**step) for step in saved["history"]]
         self.recent.extend(saved["recent"])
+        self.warming = saved["warming"]
         return True
 
     def checkpoint(self) -> None:
@@ -72,6 +76,7 @@ class Run:
             "optimizer": self._ppo.optimizer.state_dict(),
             "rng": self.rng.getstate(),
             "history": [*map(asdict, self.history)],
+            "warming": self.warming,
             "recent": list(self.recent),
         }
         torch.save(state, file := io.BytesIO())
@@ -104,6 +109,6 @@ class Run:
             axes.set_xlabel(f"PPO step (lines: mean of {_SMOOTHING_STEPS})")
         rewards.set(title="Reward", ylim=(0, 1.02))
         rewards.legend(loc="lower right")
-        drift.set(title="KL from GPT-2, nats a suffix")
+        drift.set(title="KL from GPT-2 on the same words, nats")
         figure.savefig(file := io.BytesIO(), format="png", dpi=90, metadata={"Software": None})
         write_whole(self._out / _CURVES_FILE, file.getvalue())
