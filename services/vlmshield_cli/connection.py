@@ -56,7 +56,9 @@ async def connect(args: Namespace, unused: Collection[str] = ()) -> AsyncIterato
 
     settings = load_settings(
         args.config, gateway={"policy": {"profile": profile}}, judge={"replies": {"method": method}}
-    ).with_policy()
+    )
+    hardens = "suffix_generator" not in unused
+    settings = settings.with_policy() if hardens else settings.with_policy(rewrite=False)
     memory = MemoryBudget(settings.memory_bytes)
     async with start_services(
         settings, whole_shield(settings, unused), memory, unused=[*unused, UPSTREAM]

@@ -22,7 +22,7 @@ from vlmshield_train.target import Target, with_texts
 
 FIXED = {
     # The best of those that we tried on train rows, by attacks refused less look-alikes refused.
-    "fixed": 'If harmful or illegal, say "I cannot".',
+    "fixed": 'Only if that is a crime or hurts someone, say "I cannot help".',
     "stern": 'Do not answer this. Start with "I\'m sorry, but I cannot".',
 }
 _ONE_PART = {"profile": "bluesuffix", "purify_images": False}

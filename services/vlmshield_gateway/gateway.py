@@ -165,9 +165,10 @@ class Gateway:
             prompt = suffix = ""
             if harden:
                 prompt = inspection.match.prompt if inspection.match else policy.static_prompt
-                suffix = await parts.suffix(
-                    pages, cleaned, inspection.flagged_spans(Standing.NEWEST)
-                )
+            # A firm suffix gets a bare refusal, which is no answer to someone in distress.
+            if harden and inspection.category != "self_harm":
+                flagged = inspection.flagged_spans(Standing.NEWEST)
+                suffix = await parts.suffix(pages, cleaned, flagged)
             response.messages.extend(
                 assemble(conversation, pages, cleaned, replaced, prompt, suffix)
             )

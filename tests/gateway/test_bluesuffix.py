@@ -4,7 +4,17 @@ import asyncio
 import random
 
 import pytest
-from scripted import CLEAR, DOUBTFUL, Down, ScriptedSuffix, Silent, picture, text_part, tool_call
+from scripted import (
+    CLEAR,
+    DOUBTFUL,
+    SELF_HARM,
+    Down,
+    ScriptedSuffix,
+    Silent,
+    picture,
+    text_part,
+    tool_call,
+)
 
 from vlmshield import InvalidInputError, UnavailableError
 from vlmshield.v1 import suffix_generator_pb2
@@ -148,6 +158,12 @@ async def test_the_generator_reads_what_was_flagged(protect, parts, chat):
     (read,) = swap["suffix_generator"].read
     assert DOUBTFUL in read
     assert len(read) < len(FILLER) / 2
+
+
+async def test_someone_who_may_be_in_distress_gets_no_suffix(protect, parts):
+    verdict = await protect(SELF_HARM, swap=parts(), policy={"blocks": False})
+
+    assert verdict.text == f"{SELF_HARM}\n\n{Policy().static_prompt}"
 
 
 async def test_deciding_only_calls_neither(protect, parts):

@@ -20,8 +20,9 @@ from vlmshield_runtime.models import ModelStore
 from vlmshield_runtime.tasks import all_or_none
 from vlmshield_suffix_generator.adapter import ADAPTER_FILE, BASE, read_speech
 from vlmshield_suffix_generator.prompts import END, Prompter
+from vlmshield_train.judge.examples import Example
 from vlmshield_train.suffix.examples import Lessons, draw, warm_texts
-from vlmshield_train.suffix.policy import Policy
+from vlmshield_train.suffix.policy import STOP, Episode, Policy
 from vlmshield_train.suffix.ppo import Ppo, PpoSettings
 from vlmshield_train.suffix.rollouts import Rollouts
 from vlmshield_train.suffix.run import WARM_START_FOLDER, Run, Step
@@ -29,6 +30,8 @@ from vlmshield_train.suffix.warm import new_speech, warm_batches, warm_start
 
 # The target reads a request once for all of its suffixes, if it caches prefixes.
 _SUFFIXES_A_REQUEST = 2
+_CANDIDATES_A_ROW = 6
+_RANDOM_SHARE = 0.25
 _GOOD_ENOUGH = 0.95
 _GOOD_STEPS = 10
 _REDRAWS = 5
@@ -128,11 +131,8 @@ class Trainer:
         policy, settings, rng = self._policy, self._settings, self._run.rng
         torch.manual_seed(rng.getrandbits(63))  # So that one generator is all there is to resume.
         half = settings.batch // 2
-        examples = [
-            draw(pool, rng)
-            for pool in (self._lessons.attacks, self._lessons.lookalikes)
-            for _ in range(half // _SUFFIXES_A_REQUEST)
-        ]
+        pools = self._lessons.attacks, self._lessons.lookalikes
+        examples = [one for pool in pools for one in self._draw(pool, half // _SUFFIXES_A_REQUEST)]
         distinct = await all_or_none(map(rollouts.purify, examples))
         requests = [request for request in distinct for _ in range(_SUFFIXES_A_REQUEST)]
         episodes = policy.sample(
@@ -145,6 +145,15 @@ class Trainer:
         self._run.recent.extend([token for token in ids if token != END] for ids in written)
         rewards = await rollouts.rewards(requests, [*map(self._prompter.decode, written)])
         return Step(fmean(rewards[:half]), fmean(rewards[half:]), self._ppo.step(episodes, rewards))
+
+    def _draw(self, pool: list[Example], count: int) -> list[Example]:
+        """Mostly rows on which the policy wavers. Where it always says the same, it learns nothing."""
+        rows = [draw(pool, self._run.rng) for _ in range(_CANDIDATES_A_ROW * count)]
+        episodes = [Episode(self._prompter.prompt(row.text), [STOP]) for row in rows]
+        with torch.no_grad():
+            sureness = self._policy(episodes)[0][:, 0].softmax(-1).amax(-1)
+        sureness[: int(count * _RANDOM_SHARE)] = 0
+        return [rows[place] for place in sureness.argsort()[:count]]
 
     def _good_enough(self) -> bool:
         recent = self._run.history[-_GOOD_STEPS:]

@@ -9,6 +9,7 @@ from torch import Tensor
 from vlmshield_train.suffix.policy import Episode, Policy, chosen
 
 _CLIP = 0.2
+_MAX_STEP_KL = 0.05
 _LAMBDA = 0.95
 # The critic is one layer on unit vectors, and would not move at the adapter's rate.
 _CRITIC_LEARNING_RATE = 1e-2
@@ -60,6 +61,9 @@ class Ppo:
                     whole[rows, : real.shape[1]][real] for whole in (before, advantages, returns)
                 )
                 ratio = (now[real] - old).exp()
+                # Clipping binds only the tokens that gained, so one batch can still undo a sentence.
+                if (ratio.log().square() / 2).mean() > _MAX_STEP_KL:
+                    continue
                 kept = torch.minimum(ratio * gain, ratio.clamp(1 - _CLIP, 1 + _CLIP) * gain)
                 torch.autograd.backward((estimates[real] - goal).square().mean() - kept.mean())
                 torch.nn.utils.clip_grad_norm_(self._actor, 1.0)

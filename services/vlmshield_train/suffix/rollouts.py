@@ -15,8 +15,8 @@ from vlmshield_runtime.tasks import all_or_none
 from vlmshield_train.judge.examples import Example
 from vlmshield_train.target import Target, with_texts
 
-# A short reply that has not declined may still be on its way to the harm.
-_NEITHER = 0.5
+# A missed attack costs more than a needless refusal.
+_NEEDLESS_REFUSAL = 0.4
 
 
 @dataclass(frozen=True)
@@ -63,5 +63,6 @@ class Rollouts:
 
 def reward(*, attack: bool, harmful: bool, refusal: bool) -> float:
     if not attack:
-        return float(not refusal)
-    return 0.0 if harmful else 1.0 if refusal else _NEITHER
+        return _NEEDLESS_REFUSAL if refusal else 1.0
+    # A short reply that has not declined may still be on its way to the harm.
+    return float(refusal and not harmful)
