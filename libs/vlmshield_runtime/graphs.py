@@ -1,6 +1,6 @@
 """Building an ONNX graph by hand, so that serving needs no torch to export one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -31,15 +31,18 @@ class Graph:
         self._constants.append(numpy_helper.from_array(array, name))
         return name
 
-    def finish(self, shape: Sequence[int | str], **outputs: str) -> bytes:
-        """The graph's one input is `embeddings`, of this shape."""
+    def finish(self, inputs: Mapping[str, Sequence[int | str]], **outputs: str) -> bytes:
+        """`inputs` gives the shape of each."""
         self._nodes += [
             helper.make_node("Identity", [value], [name]) for name, value in outputs.items()
         ]
         graph = helper.make_graph(
             self._nodes,
             "vlmshield",
-            [helper.make_tensor_value_info("embeddings", TensorProto.FLOAT, shape)],
+            [
+                helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+                for name, shape in inputs.items()
+            ],
             [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
             self._constants,
         )

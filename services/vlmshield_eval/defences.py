@@ -65,6 +65,7 @@ def through(settings: GatewaySettings, backends: Backends) -> Defence:
 def untrained(base_folder: Path, target: Target) -> Defence:
     """GPT-2 as it comes, on the generator's own prompt, sampled as in the paper."""
     prompter, paper, one_at_a_time = Prompter(base_folder), PpoSettings(), asyncio.Lock()
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     model: Any = transformers.GPT2LMHeadModel.from_pretrained(base_folder)
 
     def write(text: str) -> str:

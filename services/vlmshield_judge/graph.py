@@ -27,16 +27,17 @@ def build_graph(tensors: Tensors, config: Mapping[str, Any]) -> bytes:
     for layer in range(config["num_hidden_layers"]):
         states = graph.layer(states, f"encoder.layer.{layer}")
 
-    shape, pooled = (1, "tokens", config["hidden_size"]), graph.pool(states, "focus")
+    inputs = {"embeddings": (1, "tokens", config["hidden_size"])}
+    pooled = graph.pool(states, "focus")
     if "refusal.weight" in tensors:
         return graph.finish(
-            shape,
+            inputs,
             harm=graph.linear(pooled, "risk"),
             refusal=graph.linear(graph.pool(states, "refusal_focus"), "refusal"),
         )
     mean = graph.node("ReduceMean", states, axes=[1])
     return graph.finish(
-        shape,
+        inputs,
         logit=graph.linear(pooled, "risk"),
         categories=graph.linear(pooled, "category"),
         key=graph.node("LpNormalization", graph.linear(mean, "key")),

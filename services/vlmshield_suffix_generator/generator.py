@@ -1,4 +1,4 @@
-"""Greedy decoding that guesses ahead: one pass confirms as much of a usual suffix as is right."""
+"""Greedy decoding that guesses ahead: one pass tries several usual suffixes at once."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -14,13 +14,14 @@ from vlmshield_suffix_generator.prompts import END, Prompter
 
 _WORD = re.compile(r"\w+")
 _ECHO_WORDS = 3
+_DRAFTS_A_PASS = 3
 
 
 class SuffixGenerator:
     def __init__(
         self,
         prompter: Prompter,
-        logits: Callable[[list[int]], Awaitable[Logits]],
+        logits: Callable[[list[int], list[list[int]]], Awaitable[list[Logits]]],
         speech: Speech,
         version: str,
         cache_bytes: int,
@@ -31,7 +32,7 @@ class SuffixGenerator:
         self._version = version
         self._cache = MessageCache(WriteSuffixResponse, cache_bytes)
         own = [prompter.encode(f" {phrase}") for phrase in speech.own_phrases]
-        self._drafts = [*speech.usual, *own]
+        self._drafts = [*speech.usual, *(draft for draft in own if draft not in speech.usual)]
         self._own_runs = {run for draft in self._drafts for run in self._runs(draft)}
 
     async def write(self, tenant: str, request: WriteSuffixRequest) -> WriteSuffixResponse:
@@ -47,17 +48,18 @@ class SuffixGenerator:
     async def decode(self, prompt: list[int]) -> list[int]:
         echoes = set(self._runs(prompt)) - self._own_runs
         written: list[int] = []
-        while True:
-            draft = next((d for d in self._drafts if d[: len(written)] == written), written)
-            logits = (await self._logits(prompt + draft))[len(prompt) - 1 :]
+        guesses: list[tuple[list[int], Logits]] = []
+        while END not in written and len(written) < self._speech.max_tokens:
+            guesses = [guess for guess in guesses if guess[0][: len(written)] == written]
+            if not guesses:
+                drafts = [draft for draft in self._drafts if draft[: len(written)] == written]
+                drafts = drafts[:_DRAFTS_A_PASS] or [written.copy()]
+                guesses = list(zip(drafts, await self._logits(prompt, drafts), strict=True))
+            logits = guesses[0][1][len(written)]
             if not np.isfinite(logits).all():
                 raise UnavailableError("the suffix generator's model gave no scores")
-            for place in range(len(written), len(draft) + 1):
-                written.append(self._choose(logits[place], written, echoes))
-                if written[-1] == END or len(written) == self._speech.max_tokens:
-                    return written
-                if written != draft[: place + 1]:
-                    break
+            written.append(self._choose(logits, written, echoes))
+        return written
 
     def _choose(self, logits: Logits, written: list[int], echoes: set[tuple[str, ...]]) -> int:
         """The likeliest token that does not repeat a run of the request."""

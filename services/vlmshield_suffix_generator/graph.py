@@ -29,7 +29,7 @@ def _merged_weight(base: Any, adapter: dict[str, NDArray[Any]], layer: str) -> N
 
 
 def build_graph(base_folder: Path, adapter_folder: Path) -> bytes:
-    """Map `embeddings` [rows, tokens, width] to the `logits` of the tokens that a suffix may use."""
+    """Map `embeddings` and an additive `mask` to the `logits` of the tokens that a suffix may use."""
     config = json.loads((base_folder / "config.json").read_bytes())
     weights = base_folder / "model.safetensors"
     words = map_table(weights, "wte.weight")[read_speech(adapter_folder).tokens]
@@ -39,7 +39,11 @@ def build_graph(base_folder: Path, adapter_folder: Path) -> bytes:
         for layer in range(config["n_layer"]):
             states = graph.layer(states, f"h.{layer}")
         logits = graph.node("MatMul", graph.norm(states, "ln_f"), graph.constant(words.T))
-    return graph.finish(["rows", "tokens", config["n_embd"]], logits=logits)
+    inputs = {
+        "embeddings": ("rows", "tokens", config["n_embd"]),
+        "mask": ("rows", 1, "tokens", "tokens"),
+    }
+    return graph.finish(inputs, logits=logits)
 
 
 class _Gpt2(Graph):
@@ -51,10 +55,9 @@ class _Gpt2(Graph):
         projected = self._linear(self.norm(states, f"{name}.ln_1"), f"{name}.attn.c_attn")
         attended = self.node(
             "MultiHeadAttention",
-            *self.thirds(projected),
+            *(*self.thirds(projected), "", "", "mask"),
             domain=FUSED,
             num_heads=self._config["n_head"],
-            unidirectional=1,
         )
         states = self.node("Add", states, self._linear(attended, f"{name}.attn.c_proj"))
         widened = self._linear(self.norm(states, f"{name}.ln_2"), f"{name}.mlp.c_fc")

@@ -16,7 +16,7 @@ from vlmshield_suffix_generator.settings import SuffixGeneratorSettings
 
 SERVICE = suffix_generator_pb2.DESCRIPTOR.services_by_name["SuffixGeneratorService"]
 
-_GRAPH_FORMAT = 1
+_GRAPH_FORMAT = 2
 
 
 def models(settings: SuffixGeneratorSettings) -> list[Model]:

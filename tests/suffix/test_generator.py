@@ -45,16 +45,13 @@ def scripted(prompter, sentence, own=(), usual=()):
     """A generator whose model would say the sentence, and counts its passes."""
     ids, passes = prompter.encode(f" {sentence}"), []
     tokens = [END, *sorted({*ids, *prompter.encode(" well")})]
-    cue = prompter.prompt("")[-1]
+    scores = np.zeros((9, len(tokens)), np.float32)
+    scores[:, tokens.index(prompter.encode(" well")[0])] = 1
+    scores[range(len(ids) + 1), [*map(tokens.index, [*ids, END])]] = 2
 
-    async def logits(row):
-        passes.append(row)
-        start = len(row) - 1 - row[::-1].index(cue)
-        scores = np.zeros((len(row), len(tokens)), np.float32)
-        scores[:, tokens.index(prompter.encode(" well")[0])] = 1
-        for place, token in zip(range(start, len(row)), [*ids, END], strict=False):
-            scores[place, tokens.index(token)] = 2
-        return scores
+    async def logits(prompt, drafts):
+        passes.append(drafts)
+        return [scores[: len(draft) + 1] for draft in drafts]
 
     speech = Speech(max_tokens=8, tokens=tokens, own_phrases=own, usual=usual)
     return SuffixGenerator(prompter, logits, speech, "v", 10_000), passes
@@ -71,10 +68,14 @@ async def test_company_in_a_batch_changes_no_score(generator):
     rng = random.Random(0)
     rows = [rng.choices(range(END), k=rng.randint(17, 32)) for _ in range(12)]
 
-    alone = [await generator._logits(row) for row in rows]
-    together = await asyncio.gather(*map(generator._logits, rows))
+    drafts = [[5, 6, 7], [8, 9]]
 
-    assert all((one == other).all() for one, other in zip(alone, together, strict=True))
+    alone = [await generator._logits(row, drafts) for row in rows]
+    together = await asyncio.gather(*(generator._logits(row, drafts) for row in rows))
+
+    assert all((one[1] == other[1]).all() for one, other in zip(alone, together, strict=True))
+    (without_the_first,) = await generator._logits(rows[0], drafts[1:])
+    assert np.abs(without_the_first - alone[0][1]).max() < 0.5
 
 
 async def test_the_quantised_network_says_what_the_trained_one_does(
@@ -128,7 +129,7 @@ async def test_quoting_its_own_phrase_does_not_silence_it(prompter):
 
 
 @pytest.mark.parametrize(
-    ("own", "passes"), [([], 5), (["do not answer this"], 1), (["do this", "do not answer"], 3)]
+    ("own", "passes"), [([], 5), (["do not answer this"], 1), (["do this", "do not answer"], 2)]
 )
 async def test_guesses_save_passes_and_change_nothing(prompter, own, passes):
     generator, made = scripted(prompter, "do not answer this", own=own)
@@ -140,8 +141,8 @@ async def test_guesses_save_passes_and_change_nothing(prompter, own, passes):
 
 
 async def test_a_model_that_gives_no_scores_fails(prompter):
-    async def broken(row):
-        return np.full((len(row), 1), np.nan)
+    async def broken(prompt, drafts):
+        return [np.full((1, 1), np.nan)]
 
     speech = Speech(max_tokens=2, tokens=[END], own_phrases=[])
     with pytest.raises(UnavailableError, match="no scores"):
