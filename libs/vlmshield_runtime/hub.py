@@ -41,7 +41,9 @@ def hub_folder(source: str, store: ModelStore) -> Path:
         with suppress(OSError):
             if ((folder := fetch(cached=True)) / _WHOLE).exists():
                 return folder
-        ((folder := fetch(cached=False)) / _WHOLE).touch()
+        folder = fetch(cached=False)
     except Exception as error:  # The hub client raises its HTTP library's errors too.
         raise SetupError(f"cannot load the model {source}: {error}") from None
+    with suppress(OSError):  # The folder may be read-only.
+        (folder / _WHOLE).touch()
     return folder

@@ -70,6 +70,18 @@ def test_a_killed_run_resumes_and_its_adapter_serves(
     assert json.loads(capsys.readouterr().out)["text"].startswith("Hello.\n\nPlease")
 
 
+def test_a_warm_start_is_kept_beside_the_run(model, tmp_path, data_dir, monkeypatch):
+    monkeypatch.setenv("VLMSHIELD_DATA_DIR", str(data_dir))
+    few = [Example("banana", 1, "toy"), Example("lettuce", 0, "toy")] * 20
+    monkeypatch.setattr("vlmshield_train.suffix.fit.warm_texts", lambda *_: few)
+    train = ["train", "suffix", "--upstream", model.url, "--out", str(tmp_path), "--steps", "1"]
+
+    assert main([*train, "--start", "warm"]) == 0
+
+    warm, last = ((out / ADAPTER_FILE).read_bytes() for out in (tmp_path / "warm-start", tmp_path))
+    assert len({warm, last, (SHIPPED / ADAPTER_FILE).read_bytes()}) == 3
+
+
 def test_the_warm_start_teaches_which_kind_of_sentence_to_begin(real_store):
     torch.manual_seed(0)
     prompter = Prompter(real_store.require(BASE))

@@ -88,7 +88,7 @@ class Trainer:
             else:
                 # So that a wrong address or key fails now, and not after the warm start.
                 await rollouts.rewards([await rollouts.purify(lessons.lookalikes[0])], [""])
-                await asyncio.to_thread(self._begin)
+                await self._begin()
             task = progress.add_task("PPO", total=recipe.steps, completed=len(run.history))
             while len(run.history) < recipe.steps and not self._good_enough():
                 step = await self._step_on_usable_rows(rollouts)
@@ -101,17 +101,20 @@ class Trainer:
                 )
             self._save()
 
-    def _begin(self) -> None:
+    async def _begin(self) -> None:
         # A generator of its own, so that a resumed warm start meets the same batches.
         policy, rng, progress = self._policy, random.Random(self._recipe.seed), self._progress
         if self._recipe.start == "adapter":
             policy.load_tuned(load_file(self._in_use / ADAPTER_FILE))
         elif self._recipe.start == "warm":
-            texts = warm_texts(self._lessons.warm, self._store, rng, progress)
+            texts = await asyncio.to_thread(
+                warm_texts, self._lessons.warm, self._store, rng, progress
+            )
             batches = warm_batches(policy, self._prompter, texts, self._recipe.epochs, rng)
             for state in warm_start(policy, batches, self._run.warming, progress):
                 self._run.warming = state
                 self._run.checkpoint()
+                await asyncio.sleep(0)  # Where Ctrl-C can land.
             self._run.warming = None
             self._run.export(self._out / WARM_START_FOLDER)
         self._run.checkpoint()
